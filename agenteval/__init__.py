@@ -5,5 +5,47 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/00_api.ipynb #f18a8c2d
+# %% ../nbs/00_api.ipynb #4d2aca4d
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 __version__ = "0.1.0"
+
+# %% ../nbs/00_api.ipynb #c3760a12
+if TYPE_CHECKING:
+    from agenteval.analysis.run import Run as Run
+    from agenteval.analysis.run import load_run as load_run
+    from agenteval.errors import AgentEvalError as AgentEvalError
+    from agenteval.errors import InputError as InputError
+    from agenteval.evaluator.equivalence import Equivalence as Equivalence
+    from agenteval.formats.dataset import Dataset as Dataset
+    from agenteval.inference.checkpoint import Checkpoint as Checkpoint
+    from agenteval.inference.imported import Predictions as Predictions
+    from agenteval.inference.imported import Recorded as Recorded
+    from agenteval.inference.model import Endpoint as Endpoint
+    from agenteval.stats.intervals import rate_interval as rate_interval
+    from agenteval.workflows.evaluate import evaluate as evaluate
+
+# %% ../nbs/00_api.ipynb #ccdf6a23
+_HOMES = {
+    "analysis.run": "Run load_run",
+    "errors": "AgentEvalError InputError",
+    "evaluator.equivalence": "Equivalence",
+    "formats.dataset": "Dataset",
+    "inference.checkpoint": "Checkpoint",
+    "inference.imported": "Predictions Recorded",
+    "inference.model": "Endpoint",
+    "stats.intervals": "rate_interval",
+    "workflows.evaluate": "evaluate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"agenteval.{module}"), name)
+    raise AttributeError(f"module 'agenteval' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*" ".join(_HOMES.values()).split(), "__version__"]

@@ -24,7 +24,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     tool_call_id: str | None = None
     reasoning: str = ""
 
-# %% ../nbs/02_records.ipynb #7484d45f
+# %% ../nbs/02_records.ipynb #ca2892da
 class Trajectory(Struct, omit_defaults=True):
     "A conversation and the tools that it could use."
 
@@ -36,6 +36,7 @@ class Trajectory(Struct, omit_defaults=True):
     group: str | None = None
     trial: int = 0
     metadata: dict[str, Any] = {}
+    inferred_tools: list[str] = []
 
     def positions(self) -> list[int]:
         "Where each step stands among the messages."
@@ -77,7 +78,7 @@ class Step(Struct):
         "The step as it was recorded."
         return self.trajectory.messages[self.position]
 
-# %% ../nbs/02_records.ipynb #cdd2c9f9
+# %% ../nbs/02_records.ipynb #0906d0eb
 Status = Literal["scored", "error", "context_overflow"]
 
 
@@ -96,6 +97,7 @@ class Completion(Struct, kw_only=True, gc=False):
     finish_reason: str | None = None
     status: Status = "scored"
     truncated: bool = False
+    trimmed: bool = False
     usage: Usage | None = None
     latency: float | None = None
     error: str | None = None

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: install demo test lint export demo-replies
+
+install: .venv/.installed
+
+.venv/.installed: settings.ini constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: .venv/.installed
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,notebook]'
+	touch $@
+
+demo: install
+	$(BIN)/agenteval demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n 2
+	$(BIN)/nbdev-test --n-workers 2
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# After editing a notebook. Generated modules are deleted first, so that none is left without its notebook.
+export: .venv/.dev
+	$(BIN)/ruff format nbs
+	find agenteval -name '*.py' -delete
+	$(BIN)/nbdev-clean
+	$(BIN)/nbdev-export
+
+demo-replies: install
+	scripts/record_demo_replies.sh

@@ -1,0 +1,68 @@
+"""Stands in for `vllm serve`: starts a worker, records its start, and answers with a Read call.
+
+Files in the model's folder steer it: `crash` (exit at start), `hang` (never listen), `slow` (seconds a reply),
+`die_after` (exit after that many replies) and `reply` (the path to read).
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+records, arguments = Path(sys.argv[1]), sys.argv[2:]
+model, adapters, answered = Path(arguments[1]), {}, []
+ignores_sigterm = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
+worker = subprocess.Popen([sys.executable, "-c", ignores_sigterm])
+with (records / "starts.jsonl").open("a") as starts:
+    environment = {key: value for key, value in os.environ.items() if key.startswith(("VLLM", "CONDA"))}
+    print(json.dumps({"arguments": arguments, "env": environment, "pids": [os.getpid(), worker.pid]}), file=starts)
+print("non-default args:", arguments, flush=True)
+
+
+def setting(folder, name, default):
+    return (folder / name).read_text() if (folder / name).exists() else default
+
+
+class Handler(BaseHTTPRequestHandler):
+    def send(self, status, body):
+        if self.headers["Authorization"] != f"Bearer {os.environ['VLLM_API_KEY']}":
+            status, body = 401, {"error": "Unauthorized"}
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text := json.dumps(body).encode())))
+        self.end_headers()
+        self.wfile.write(text)
+
+    def do_GET(self):
+        self.send(200, {"data": []})
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "lora" in self.path:
+            adapters[request["lora_name"]] = folder = Path(request.get("lora_path", model))
+            return self.send(400 if (folder / "crash").exists() else 200, "adapter")
+        if len(answered) >= int(setting(model, "die_after", 10**9)):
+            print("RuntimeError: the engine died", flush=True)
+            os._exit(1)
+        time.sleep(float(setting(model, "slow", 0)))
+        answered.append(1)
+        folder = adapters.get(request["model"], model)
+        with (records / "requests.jsonl").open("a") as requests:
+            print(json.dumps([folder.name, request["messages"][-1]["content"]]), file=requests)
+        function = {"name": "Read", "arguments": json.dumps({"path": setting(folder, "reply", "a")})}
+        message = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
+        self.send(200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+
+    def log_message(self, *_):
+        pass
+
+
+if (model / "crash").exists():
+    sys.exit("torch.OutOfMemoryError: CUDA out of memory")
+if (model / "hang").exists():
+    time.sleep(600)
+ThreadingHTTPServer.request_queue_size = 128
+address = arguments[arguments.index("--host") + 1], int(arguments[arguments.index("--port") + 1])
+ThreadingHTTPServer(address, Handler).serve_forever()

@@ -1,0 +1,106 @@
+"""Small builders shared by the tests."""
+
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from agenteval.resources import DATA
+
+DEMO = DATA / "demo/testset.jsonl"
+STRING, INTEGER = {"type": "string"}, {"type": "integer"}
+
+
+def tool(name, required=(), **properties):
+    schema = {
+        "type": "object",
+        "properties": {**dict.fromkeys(required, STRING), **properties},
+        "required": [*required],
+    }
+    return {"type": "function", "function": {"name": name, "parameters": schema}}
+
+
+TOOLS = [
+    tool("Read", ["path"], offset=INTEGER, limit=INTEGER),
+    tool("Bash", ["command"], description=STRING),
+    tool("Edit", ["old"], replace_all={"type": "boolean", "default": False}),
+    tool("Status"),
+]
+
+
+def call(name, raw=None, /, **arguments):
+    text = json.dumps(arguments) if raw is None else raw
+    return {"id": "c1", "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def says(content):
+    """An assistant message: a text, a list of calls, or a whole message."""
+    if isinstance(content, dict):
+        return {"role": "assistant", **content}
+    return {"role": "assistant", **({"tool_calls": content} if isinstance(content, list) else {"content": content})}
+
+
+def trajectory(name, *steps, tools=TOOLS, **more):
+    """A trajectory in which step N follows the user message `NAME N`."""
+    messages = []
+    for number, step in enumerate(steps):
+        messages += [{"role": "user", "content": f"{name} {number}"}, says(step)]
+        if isinstance(step, list):
+            messages += [{"role": "tool", "tool_call_id": one["id"], "content": "ok"} for one in step]
+    return {"id": name, "tools": tools, "messages": messages, **more}
+
+
+def save(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def need(available, reason):
+    """Skip where something is absent, except in CI, which must have everything."""
+    if not available:
+        (pytest.fail if os.environ.get("AGENTEVAL_CI") else pytest.skip)(reason)
+
+
+def program(name):
+    found = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    need(found, f"needs {name}")
+    return found
+
+
+def shared(name):
+    path = Path(__file__).resolve().parents[2] / "shared" / name
+    need(path.exists(), f"needs the real data in ../shared/{name}")
+    return path
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def checkpoint(folder, weights=b"12345678", template="{{ tools }}<tool_call>", **config):
+    """A folder that looks like a checkpoint. `weights` is 8 bytes, or fewer for a half-written file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    header = json.dumps({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}).encode()
+    (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + weights)
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "max_position_embeddings": 8192, **config}))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    return folder

@@ -1,0 +1,130 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import checkpoint, gone, until
+
+import agenteval as ae
+from agenteval.inference import families, probe
+
+
+def after(arguments, flag):
+    return arguments[arguments.index(flag) + 1]
+
+
+def all_gone(fake_vllm):
+    return until(lambda: all(gone(pid) for start in fake_vllm.starts() for pid in start["pids"]))
+
+
+def test_the_latest_whole_checkpoint_is_served_and_stopped(tmp_path, five_steps, fake_vllm, cli, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1,2,3,4,5,6,7")
+    for step, weights in [(900, b"12345678"), (1000, b"abcdefgh"), (1100, b"abc")]:
+        checkpoint(tmp_path / f"sft/checkpoint-{step}", weights, num_attention_heads=28)
+    command = [
+        "run",
+        "--model_dir",
+        "sft",
+        "--data_path",
+        five_steps,
+        "--output_dir",
+        "out",
+        "--vllm_args",
+        "--x 'a b'",
+    ]
+    done = cli(*command)
+    assert done.status == 0 and "checkpoint-1100: model.safetensors is cut short" in done.err and "8,192" in done.err
+    [start] = fake_vllm.starts()
+    expected = {"--host": "127.0.0.1", "--max-model-len": "8192", "--tool-call-parser": "hermes", "--x": "a b"}
+    expected |= {"--generation-config": "vllm", "--tensor-parallel-size": "4", "--data-parallel-size": "2"}
+    assert {flag: after(start["arguments"], flag) for flag in expected} == expected
+    assert start["env"]["VLLM_ENFORCE_STRICT_TOOL_CALLING"] == "0"
+    assert start["env"]["VLLM_API_KEY"] not in Path("out/logs/checkpoint-1000.log").read_text()
+    assert all_gone(fake_vllm)
+    assert cli(*command).status == 0 and len(fake_vllm.starts()) == 1
+
+
+def test_other_weights_never_reuse_or_replace_replies(tmp_path, five_steps, fake_vllm):
+    first = checkpoint(tmp_path / "runA/checkpoint-500")
+    ae.evaluate(five_steps, ae.Checkpoint(first))
+    stored = Path("results/infer_out/checkpoint-500.jsonl").read_bytes()
+    ae.evaluate(five_steps, ae.Checkpoint(shutil.copytree(first, tmp_path / "copy/checkpoint-500")))
+    for other in (checkpoint(first, b"changed!"), checkpoint(tmp_path / "runB/checkpoint-500", b"runB....")):
+        for data in (five_steps, None):
+            with pytest.raises(ae.InputError, match=r"other weights.*--name.*--overwrite"):
+                ae.evaluate(data, ae.Checkpoint(other))
+    assert Path("results/infer_out/checkpoint-500.jsonl").read_bytes() == stored and len(fake_vllm.starts()) == 1
+
+
+@pytest.mark.parametrize(
+    ("trouble", "message"),
+    [("crash", "(?s)status 1.*CUDA out of memory"), ("hang", "--startup_timeout"), ("die_after", "the engine died")],
+)
+def test_a_failing_server_shows_its_log_and_leaves_no_worker(tmp_path, five_steps, fake_vllm, trouble, message):
+    (checkpoint(tmp_path / "model") / trouble).write_text("2")
+    with pytest.raises(ae.AgentEvalError, match=message):
+        ae.evaluate(five_steps, ae.Checkpoint("model", startup_timeout=2 if trouble == "hang" else 60), concurrency=1)
+    assert all_gone(fake_vllm)
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_a_killed_run_leaves_no_server_and_resumes(tmp_path, five_steps, fake_vllm, how):
+    (checkpoint(tmp_path / "model") / "slow").write_text("0.3")
+    flags = ["--model_path", "model", "--data_path", five_steps, "--output_dir", "results", "--concurrency", "1"]
+    with subprocess.Popen([sys.executable, "-m", "agenteval.run_eval", *flags], stderr=subprocess.PIPE) as client:
+        until(lambda: len(fake_vllm.requests()) >= 2)
+        client.send_signal(how)
+        assert b"Traceback" not in client.stderr.read()
+    assert all_gone(fake_vllm)
+    assert ae.evaluate(five_steps, ae.Checkpoint("model")).summary["steps"]["scored"] == 5
+    assert len(fake_vllm.requests()) <= 6
+
+
+def test_without_vllm_or_a_parser_it_says_what_to_do(tmp_path, five_steps, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ae.InputError, match=r"pip install vllm.*--endpoint"):
+        ae.evaluate(five_steps, ae.Checkpoint(checkpoint(tmp_path / "model")))
+    plain = checkpoint(tmp_path / "plain", template="{{ messages }}")
+    with pytest.raises(ae.InputError, match="--tool_call_parser"):
+        ae.evaluate(five_steps, ae.Checkpoint(plain))
+    assert "ignores tools" in ae.Checkpoint(plain, tool_call_parser="hermes").origin().warnings[-1]
+
+
+def test_a_missing_shard_or_tokenizer_is_unfinished(tmp_path):
+    checkpoint(tmp_path / "checkpoint-1")
+    (checkpoint(tmp_path / "checkpoint-2") / "tokenizer_config.json").unlink()
+    index = json.dumps({"weight_map": {"w": "model-00002-of-00002.safetensors"}})
+    (checkpoint(tmp_path / "checkpoint-3") / "model.safetensors.index.json").write_text(index)
+    problems = [found["problem"] for found in probe.survey(str(tmp_path))]
+    assert problems == [None, "it has no tokenizer yet", "model-00002-of-00002.safetensors is missing"]
+
+
+PROMPT = "{% if add_generation_prompt %}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "template", "parsers"),
+    [
+        ("qwen2", "<tool_call>" + PROMPT, ("hermes", None)),
+        ("qwen3", "<tool_call><think>" + PROMPT, ("hermes", None)),
+        ("qwen3", "<tool_call>" + PROMPT + "{% if enable_thinking is false %}<think></think>", ("hermes", "qwen3")),
+        ("qwen3", "<tool_call>" + PROMPT + "<think>\n", ("hermes", "deepseek_r1")),
+        ("qwen3_moe", "<tool_call><function=f><parameter=p>" + PROMPT, ("qwen3_coder", None)),
+        ("llama", "<|start_header_id|>ipython", ("llama3_json", None)),
+        ("mistral", "[TOOL_CALLS]", ("mistral", None)),
+        ("mistral3", None, ("mistral", None)),
+        ("glm4_moe", "<tool_call><arg_key>" + PROMPT + "<think></think>", ("glm45", "glm45")),
+        ("deepseek_v3", "<｜tool▁call▁begin｜>function<｜tool▁sep｜>name\n```json", ("deepseek_v3", None)),
+        (
+            "deepseek_v3",
+            "<｜tool▁call▁begin｜>" + PROMPT + "{% if not thinking %}<think>",
+            ("deepseek_v31", "deepseek_v3"),
+        ),
+    ],
+)
+def test_families(kind, template, parsers):
+    config = {"model_type": kind}
+    assert (families.tool_parser(config, template), families.reasoning_parser(config, template)) == parsers

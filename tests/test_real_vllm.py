@@ -1,0 +1,24 @@
+"""A real vLLM with SmolLM2-135M. This tests the plumbing, and nothing about a model's quality."""
+
+import os
+
+import pytest
+from helpers import DEMO, need, program
+
+import agenteval as ae
+from agenteval.resources import CONFIGS
+
+
+@pytest.fixture
+def model():
+    need(os.environ.get("AGENTEVAL_TEST_VLLM"), "set AGENTEVAL_TEST_VLLM=1 to start a real vLLM")
+    program("vllm")
+    settings = {"chat_template": CONFIGS / "chatml-tools.jinja", "vllm_args": "--enforce-eager"}
+    return ae.Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", output_length=24, max_model_len=800, **settings)
+
+
+def test_a_replay_on_a_real_server(model):
+    run = ae.evaluate(ae.Dataset(DEMO, limit=2), model)
+    steps = run.summary["steps"]
+    assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
+    assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")
