@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-# %% ../nbs/00_api.ipynb #c3760a12
+# %% ../nbs/00_api.ipynb #5c5181c1
 if TYPE_CHECKING:
+    from agenteval.analysis.compare import compare as compare
+    from agenteval.analysis.recommend import recommend as recommend
     from agenteval.analysis.run import Run as Run
     from agenteval.analysis.run import load_run as load_run
     from agenteval.errors import AgentEvalError as AgentEvalError
@@ -23,11 +25,21 @@ if TYPE_CHECKING:
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
     from agenteval.inference.model import Endpoint as Endpoint
+    from agenteval.judges.judge import Judge as Judge
+    from agenteval.judges.verdicts import Verdict as Verdict
+    from agenteval.judges.verdicts import parse_verdict as parse_verdict
+    from agenteval.stats.agreement import cohens_kappa as cohens_kappa
     from agenteval.stats.intervals import rate_interval as rate_interval
+    from agenteval.stats.paired import paired_difference as paired_difference
+    from agenteval.views.plots import plot as plot
+    from agenteval.workflows.calibrate import calibrate as calibrate
+    from agenteval.workflows.evaluate import dry_run as dry_run
     from agenteval.workflows.evaluate import evaluate as evaluate
 
-# %% ../nbs/00_api.ipynb #ccdf6a23
+# %% ../nbs/00_api.ipynb #64e8bf54
 _HOMES = {
+    "analysis.compare": "compare",
+    "analysis.recommend": "recommend",
     "analysis.run": "Run load_run",
     "errors": "AgentEvalError InputError",
     "evaluator.equivalence": "Equivalence",
@@ -35,8 +47,14 @@ _HOMES = {
     "inference.checkpoint": "Checkpoint",
     "inference.imported": "Predictions Recorded",
     "inference.model": "Endpoint",
+    "judges.judge": "Judge",
+    "judges.verdicts": "Verdict parse_verdict",
+    "stats.agreement": "cohens_kappa",
     "stats.intervals": "rate_interval",
-    "workflows.evaluate": "evaluate",
+    "stats.paired": "paired_difference",
+    "views.plots": "plot",
+    "workflows.calibrate": "calibrate",
+    "workflows.evaluate": "evaluate dry_run",
 }
 
 

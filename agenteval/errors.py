@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['AgentEvalError', 'InputError', 'file_errors', 'notify', 'excerpt']
 
-# %% ../nbs/01_errors.ipynb #cc636efb
+# %% ../nbs/01_errors.ipynb #d4989099
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class AgentEvalError(Exception):
-    "The run stopped, and the message says what to do. The same call resumes it."
+    "The run stopped, and the message says what to do. The same call resumes it. `run` is what was graded, if any."
 
     exit_status = 1
+    run: Any = None
 
 
 class InputError(AgentEvalError, ValueError):

@@ -132,7 +132,7 @@ def completed(message: Message, finish_reason: str | None, usage: Usage | None, 
         completion.status, completion.error = "context_overflow", f"the context ran out after {tokens} reply tokens"
     return completion
 
-# %% ../nbs/02_records.ipynb #7c08bfc6
+# %% ../nbs/02_records.ipynb #84bda2fa
 class Origin(Struct, kw_only=True):
     "What made a run's replies."
 
@@ -142,4 +142,6 @@ class Origin(Struct, kw_only=True):
     settings: dict[str, Any] = {}
     context_length: int | None = None
     training_step: int | None = None
+    provider: str | None = None
+    price: list[float] | None = None
     warnings: list[str] = []

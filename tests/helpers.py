@@ -104,3 +104,9 @@ def checkpoint(folder, weights=b"12345678", template="{{ tools }}<tool_call>", *
     (folder / "config.json").write_text(json.dumps({"model_type": "llama", "max_position_embeddings": 8192, **config}))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
     return folder
+
+
+def verdict(score, reason="Scripted.", **scores):
+    """A judge's reply that gives every default dimension this score."""
+    names = "intent_alignment action_validity task_achievement execution_completeness efficiency".split()
+    return json.dumps({"reason": reason, **dict.fromkeys(names, score), **scores})

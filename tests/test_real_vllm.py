@@ -1,6 +1,7 @@
 """A real vLLM with SmolLM2-135M. This tests the plumbing, and nothing about a model's quality."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from helpers import DEMO, need, program
@@ -22,3 +23,11 @@ def test_a_replay_on_a_real_server(model):
     steps = run.summary["steps"]
     assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
     assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")
+
+
+def test_both_judges_on_a_real_server(model):
+    judge = replace(model, max_model_len=2048, output_length=160)
+    run = ae.evaluate(ae.Dataset(DEMO, limit=1), ae.Recorded(), eval_type="llm_msg,llm_req", judge=judge)
+    for kind, units in {"llm_msg": 4, "llm_req": 1}.items():
+        assert run.summary[kind]["judged"] + run.summary[kind]["unknown"] == units
+    assert not any("refused" in warning for warning in run.summary["warnings"])

@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['RULE_METRICS', 'Metric', 'check_metric']
 
-# %% ../../nbs/analysis/01_metrics.ipynb #233dbc08
+# %% ../../nbs/analysis/01_metrics.ipynb #481b35d6
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ..stats.intervals import Estimate, Floats, mean_interval, rate_interval
 
-# %% ../../nbs/analysis/01_metrics.ipynb #9b2a0ecc
+# %% ../../nbs/analysis/01_metrics.ipynb #14c6caad
 @dataclass(frozen=True)
 class Metric:
     "One number of a summary. `name` is its column in CSV files, and `section` its place in `summary.json`."
@@ -25,9 +25,10 @@ class Metric:
     column: str
     out_of: Callable[[pd.DataFrame], "pd.Series[float]"] | None = None
     section: str = "rule_check"
-    unit: Literal["step", "request", "attempt"] = "step"
     bounds: tuple[float, float] | None = (0, 1)
     higher_is_better: bool = True
+    judge: str | None = None
+    caveats: tuple[str, ...] = ()
 
     @property
     def key(self) -> str:
@@ -44,12 +45,19 @@ class Metric:
         sizes = self.out_of(table).to_numpy(float, na_value=0.0) if self.out_of else 1.0
         return np.nan_to_num(values), np.where(np.isnan(values), 0.0, sizes)
 
+    def present(self, table: pd.DataFrame) -> NDArray[np.bool_]:
+        "The rows that got a reply and have a value, even if it is 0 out of 0."
+        return (table["status"].isin(("scored", "judged")) & table[self.column].notna()).to_numpy(bool)
+
     def estimate(self, table: pd.DataFrame) -> Estimate:
         "The value over these rows, with its interval. The column `group` says what is resampled."
-        (sums, sizes), groups = self.parts(table), pd.factorize(table["group"])[0]
+        return self.from_parts(*self.parts(table), pd.factorize(table["group"])[0])
+
+    def from_parts(self, sums: Floats, sizes: Floats, groups: NDArray[np.intp]) -> Estimate:
+        sums = sums * (sizes > 0)
         if self.out_of:
             return rate_interval(np.bincount(groups, sums), np.bincount(groups, sizes))
-        return mean_interval(sums[sizes > 0], groups[sizes > 0], self.bounds)
+        return mean_interval(sums[sizes > 0] / sizes[sizes > 0], groups[sizes > 0], self.bounds)
 
 # %% ../../nbs/analysis/01_metrics.ipynb #a9a99b10
 RULE_METRICS = [

@@ -9,11 +9,10 @@ __all__ = ['build_parser', 'parse']
 import argparse
 import re
 from collections.abc import Sequence
-from typing import Any
 
 from .. import __version__
 
-# %% ../../nbs/cli/01_flags.ipynb #96364ae2
+# %% ../../nbs/cli/01_flags.ipynb #3cc06e75
 def _candidate(parser: argparse.ArgumentParser, replay: bool) -> None:
     group = parser.add_argument_group("the candidate")
     one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
@@ -31,6 +30,7 @@ def _candidate(parser: argparse.ArgumentParser, replay: bool) -> None:
     add("--seed", type=int, metavar="N", help="the sampling seed")
     add("--extra_body", metavar="JSON", help="more request fields, such as top_p or chat_template_kwargs")
     add("--timeout", type=float, default=600.0, metavar="S", help="seconds to wait for one reply (default: 600)")
+    add("--price", metavar="IN,OUT", help="dollars per million tokens (default: a hosted model's list price)")
     add("--concurrency", type=int, default=32, metavar="N", help="requests in flight (default: 32)")
     add("--overwrite", action="store_true", help="discard the replies stored under this name")
 
@@ -46,7 +46,7 @@ def _vllm(parser: argparse.ArgumentParser) -> None:
     add("--vllm_args", default="", metavar="ARGS", help="more arguments for `vllm serve`, in one quoted string")
     add("--startup_timeout", type=float, default=1800.0, metavar="S", help="seconds to wait for it (default: 1800)")
 
-# %% ../../nbs/cli/01_flags.ipynb #5e1adf54
+# %% ../../nbs/cli/01_flags.ipynb #9b2f2710
 def _data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the test set").add_argument
     add("--tools", metavar="FILE", help="tool definitions for trajectories that have none")
@@ -56,11 +56,70 @@ def _data(parser: argparse.ArgumentParser) -> None:
 
 def _grading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("grading").add_argument
-    add("--eval_type", default="rule_check", metavar="LIST", help="comma-separated (default: rule_check)")
+    add("--eval_type", default="rule_check", metavar="LIST", help="of rule_check (default), llm_msg, llm_req")
+    add("--dry_run", action="store_true", help="print the requests, tokens and cost, and send nothing")
     add("--parse_text_calls", action="store_true", default=None, help="read Hermes and Qwen XML calls out of the text")
     add("--no_parse_text_calls", action="store_false", dest="parse_text_calls", help="take that back for a stored run")
 
-# %% ../../nbs/cli/01_flags.ipynb #c0580777
+# %% ../../nbs/cli/01_flags.ipynb #e7ef3cd6
+def _judge(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the judge").add_argument
+    add("--model", metavar="NAME", help="such as openai/gpt-5, or a model at --judge_url (or AGENTEVAL_JUDGE_MODEL)")
+    add("--judge_url", metavar="URL", help="its server, if it is not hosted (or AGENTEVAL_JUDGE_URL)")
+    add("--api_key", metavar="KEY", help="its key (or the provider's usual variable, or AGENTEVAL_JUDGE_KEY)")
+    add("--rubric", action="append", default=[], metavar="FILE", help="replaces or extends a rubric; may be repeated")
+    add("--judge_language", default="en", metavar="LANG", help="of the reasons, such as zh (default: en)")
+    add("--show_reference", action="store_true", help="show the step judge the reference's step")
+    add("--judge_context", type=int, metavar="N", help="most tokens in a request (default: 65536, or the server's)")
+    add("--judge_output_length", type=int, metavar="N", help="most tokens in a verdict (default: 4096)")
+    add("--judge_extra_body", metavar="JSON", help="more request fields, such as reasoning_effort")
+    add("--judge_price", metavar="IN,OUT", help="dollars per million tokens (default: the list price)")
+
+
+def _comparison(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("comparison").add_argument
+    add("--primary_metric", metavar="NAME", help="(default: tool_call_equivalent_match_rate, or completion_rate)")
+    add("--fail_if_worse_than", metavar="RUN", help="exit 3 on a significant regression from this run or run folder")
+    add("--by", metavar="KEY", help="also show the primary metric by tool, position or a metadata key")
+    add("--plot", action="store_true", help="write plots to model_analysis/")
+
+# %% ../../nbs/cli/01_flags.ipynb #4a3a8448
+def _run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output_dir", required=True, metavar="DIR", help="root of the results")
+    parser.add_argument("--data_path", metavar="PATH", help="the test set; without it, stored replies are graded again")
+    _candidate(parser, replay=True)
+    for add_flags in (_data, _grading, _judge, _comparison, _vllm):
+        add_flags(parser)
+
+
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="*", metavar="RUN", help="names or run folders (default: all in --output_dir)")
+    parser.add_argument("--output_dir", metavar="DIR", help="root of the results")
+    parser.add_argument("--baseline", metavar="RUN", help="compare each run with this one (default: with the best)")
+    _comparison(parser)
+
+
+def _calibrate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--labels", metavar="FILE", help="human labels, CSV or JSONL (default: those stored with the run)")
+    add("--output_dir", metavar="DIR", help="root of the results; without it, the file needs a `judge` column too")
+    add("--name", help="the run that was labelled")
+    add("--eval_type", choices=["llm_msg", "llm_req", "outcome"], help="which judge (default: from the columns)")
+    add("--group", metavar="COLUMNS", help="without a run: the columns that name a row's trajectory or task")
+
+
+def _demo(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--output_dir", default="agenteval-demo", metavar="DIR", help="(default: agenteval-demo)")
+
+# %% ../../nbs/cli/01_flags.ipynb #cddb05eb
+_COMMANDS = {
+    "run": (_run, "replay a test set through a candidate, and grade it", "--output_dir DIR [options]"),
+    "compare": (_compare, "say which run is better", "--output_dir DIR [RUN ...] [options]"),
+    "calibrate": (_calibrate, "check a judge against human labels", "--labels FILE [--output_dir DIR] [options]"),
+    "demo": (_demo, "grade two recorded models; needs no GPU or key", "[--output_dir DIR]"),
+}
+
+
 def build_parser() -> argparse.ArgumentParser:
     "The parser of all commands."
     parser = argparse.ArgumentParser(
@@ -68,20 +127,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"agenteval {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, text: str, **more: Any) -> argparse.ArgumentParser:
-        usage = f"agenteval {name} {more.pop('usage', '[options]')}"
-        return commands.add_parser(name, help=text, description=text, usage=usage, allow_abbrev=False)
-
-    run = command("run", "replay a test set through a candidate, and grade it", usage="--output_dir DIR [options]")
-    run.add_argument("--output_dir", required=True, metavar="DIR", help="root of the results")
-    run.add_argument("--data_path", metavar="PATH", help="the test set; without it, stored replies are graded again")
-    _candidate(run, replay=True)
-    for add_flags in (_data, _grading, _vllm):
-        add_flags(run)
-
-    demo = command("demo", "grade two recorded models; needs no GPU or key")
-    demo.add_argument("--output_dir", default="agenteval-demo", metavar="DIR", help="(default: agenteval-demo)")
+    for name, (add_flags, text, usage) in _COMMANDS.items():
+        add_flags(
+            commands.add_parser(
+                name, help=text, description=text, usage=f"agenteval {name} {usage}", allow_abbrev=False
+            )
+        )
     return parser
 
 # %% ../../nbs/cli/01_flags.ipynb #80904115

@@ -31,7 +31,7 @@ def legal_names(names: list[str]) -> dict[str, str]:
             aliases[name] = alias
     return aliases
 
-# %% ../../nbs/inference/03_history.ipynb #3bdb5dce
+# %% ../../nbs/inference/03_history.ipynb #d9fdafe8
 @dataclass(frozen=True, slots=True)
 class Prompt:
     "What one request shows the model. `real_names` undoes the tools' aliases."
@@ -39,6 +39,11 @@ class Prompt:
     messages: list[Raw]
     tools: Raw | None = None
     real_names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        "Its length in bytes."
+        return sum(map(len, self.messages)) + len(self.tools or b"")
 
 
 def wire(role: str, content: str, **more: Any) -> Raw:

@@ -65,12 +65,12 @@ def read_lines(path: Path, kind: type[T]) -> Iterator[T]:
             except (msgspec.DecodeError, UnicodeDecodeError) as error:
                 raise _damaged(path, number, error) from None
 
-# %% ../../nbs/store/01_files.ipynb #73f95fca
+# %% ../../nbs/store/01_files.ipynb #92674ef0
 def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def write_csv(path: Path, rows: Iterable[Mapping[str, Any]], columns: Iterable[str] = ()) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[Any, Any]], columns: Iterable[str] = ()) -> None:
     "Write rows for a spreadsheet. The header is `columns`, then any other key in the order first seen."
     rows = list(rows)
     header = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['summary_card']
 
-# %% ../../nbs/views/03_card.ipynb #9340ab0a
+# %% ../../nbs/views/03_card.ipynb #bbcc513c
 from typing import Any
 
 from markupsafe import Markup
 
 from .html import View, styled
-from .text import coverage, sections
+from .text import cost_text, coverage, sections
 
-# %% ../../nbs/views/03_card.ipynb #9b944357
+# %% ../../nbs/views/03_card.ipynb #6545ad5e
 _CARD = View("""
 <h3>{{ summary.model }}</h3><p class="dim">{{ coverage }}</p>
 {% for warning in summary.warnings %}<p class="warn">{{ warning }}</p>{% endfor %}
@@ -32,10 +32,11 @@ _CARD = View("""
 {% for group in summary.failures[:10] %}
 <tr><td class="n">{{ group.steps }}</td><td>{{ group.cause }}</td></tr>{% endfor %}
 </table></div>{% endif %}
-</div><p class="dim">Ranges and bands are 95% intervals.</p>
+</div><p class="dim">Ranges and bands are 95% intervals. {{ cost }}</p>
 """)
 
 
 def summary_card(summary: dict[str, Any]) -> Markup:
     "A run's summary as HTML."
-    return styled(_CARD(summary=summary, coverage=coverage(summary), sections=sections(summary)))
+    cost = "" if summary["known_cost_usd"] is None else cost_text(summary)
+    return styled(_CARD(summary=summary, cost=cost, coverage=coverage(summary), sections=sections(summary)))
