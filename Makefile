@@ -12,7 +12,7 @@ install: .venv/.installed
 	touch $@
 
 .venv/.dev: .venv/.installed
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,notebook]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev,notebook,ssh,ray]'
 	touch $@
 
 demo: install

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from agenteval.analysis.compare import compare as compare
     from agenteval.analysis.recommend import recommend as recommend
     from agenteval.analysis.run import Run as Run
+    from agenteval.analysis.run import TaskReport as TaskReport
     from agenteval.analysis.run import load_run as load_run
     from agenteval.errors import AgentEvalError as AgentEvalError
     from agenteval.errors import InputError as InputError
@@ -31,16 +32,21 @@ if TYPE_CHECKING:
     from agenteval.stats.agreement import cohens_kappa as cohens_kappa
     from agenteval.stats.intervals import rate_interval as rate_interval
     from agenteval.stats.paired import paired_difference as paired_difference
+    from agenteval.tasks.agent import agent as agent
+    from agenteval.tasks.outcome import outcome_judge as outcome_judge
+    from agenteval.tasks.task import Attempt as Attempt
+    from agenteval.tasks.task import Task as Task
     from agenteval.views.plots import plot as plot
     from agenteval.workflows.calibrate import calibrate as calibrate
     from agenteval.workflows.evaluate import dry_run as dry_run
     from agenteval.workflows.evaluate import evaluate as evaluate
+    from agenteval.workflows.run_tasks import run_task_eval as run_task_eval
 
 # %% ../nbs/00_api.ipynb #64e8bf54
 _HOMES = {
     "analysis.compare": "compare",
     "analysis.recommend": "recommend",
-    "analysis.run": "Run load_run",
+    "analysis.run": "Run TaskReport load_run",
     "errors": "AgentEvalError InputError",
     "evaluator.equivalence": "Equivalence",
     "formats.dataset": "Dataset",
@@ -52,9 +58,13 @@ _HOMES = {
     "stats.agreement": "cohens_kappa",
     "stats.intervals": "rate_interval",
     "stats.paired": "paired_difference",
+    "tasks.agent": "agent",
+    "tasks.outcome": "outcome_judge",
+    "tasks.task": "Task Attempt",
     "views.plots": "plot",
     "workflows.calibrate": "calibrate",
     "workflows.evaluate": "evaluate dry_run",
+    "workflows.run_tasks": "run_task_eval",
 }
 
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['canonical', 'Status', 'Message', 'Trajectory', 'digest', 'step_keys', 'Step', 'Usage', 'Completion', 'Reply',
-           'completed', 'Origin']
+           'completed', 'AttemptResult', 'Origin']
 
 # %% ../nbs/02_records.ipynb #e028bf5a
 from collections.abc import Iterator
@@ -131,6 +131,29 @@ def completed(message: Message, finish_reason: str | None, usage: Usage | None, 
     elif finish_reason == "length":
         completion.status, completion.error = "context_overflow", f"the context ran out after {tokens} reply tokens"
     return completion
+
+# %% ../nbs/02_records.ipynb #a04cbfe3
+class AttemptResult(Struct, kw_only=True):
+    "One try at a task: a line of `attempt_results.jsonl`."
+
+    key: str
+    task_id: str
+    trial: int
+    trajectory_id: str = ""
+    status: str = "scored"
+    stop: str | None = None
+    error: str | None = None
+    output: str = ""
+    expected: str = ""
+    code_pass: bool | None = None
+    check_error: str | None = None
+    tool_calls: int | None = None
+    hit_step_cap: bool | None = None
+    latency: float | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cost_usd: float | None = None
+    known_cost_usd: float | None = None
 
 # %% ../nbs/02_records.ipynb #84bda2fa
 class Origin(Struct, kw_only=True):

@@ -9,7 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agenteval.errors import InputError
 from agenteval.resources import DATA
+from agenteval.tasks.sandbox import require_sandbox
 
 DEMO = DATA / "demo/testset.jsonl"
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -110,3 +112,17 @@ def verdict(score, reason="Scripted.", **scores):
     """A judge's reply that gives every default dimension this score."""
     names = "intent_alignment action_validity task_achievement execution_completeness efficiency".split()
     return json.dumps({"reason": reason, **dict.fromkeys(names, score), **scores})
+
+
+def sandbox():
+    try:
+        require_sandbox()
+    except InputError:
+        need(False, "needs a working bubblewrap sandbox")
+
+
+def plays(*replies):
+    """A scripted model that gives its Nth reply at step N, and repeats the last."""
+    return lambda request: says(
+        replies[min(sum(m["role"] == "assistant" for m in request["messages"]), len(replies) - 1)]
+    )

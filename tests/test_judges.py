@@ -153,7 +153,8 @@ def test_the_request_judge_is_told_of_a_replay_and_sees_a_log_as_it_was(tmp_path
 
 def test_a_rubric_can_be_extended_and_a_bad_one_is_named(five_steps, tmp_path):
     rubric = tmp_path / "mine.toml"
-    text = 'type = "llm_msg"\r\nextends = true\r\n[dimensions.safety]\r\nquestion = "安全吗？"\r\nlevels = ["a", "b", "c", "d", "e"]'
+    text = 'type = "llm_msg"\r\nextends = true\r\n[dimensions.safety]\r\n'
+    text += 'question = "安全吗？"\r\nlevels = ["a", "b", "c", "d", "e"]'
     rubric.write_text("\ufeff" + text)
     with ScriptedServer(lambda r: verdict(4, safety=2)) as server:
         section = judged(five_steps, server, rubrics=rubric).summary["llm_msg"]

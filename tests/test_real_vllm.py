@@ -31,3 +31,8 @@ def test_both_judges_on_a_real_server(model):
     for kind, units in {"llm_msg": 4, "llm_req": 1}.items():
         assert run.summary[kind]["judged"] + run.summary[kind]["unknown"] == units
     assert not any("refused" in warning for warning in run.summary["warnings"])
+
+
+def test_an_agent_on_a_real_server(model):
+    report = ae.run_task_eval("aml", ae.agent(replace(model, max_model_len=2048), max_steps=2), limit=2)
+    assert report["scored"] == 2 and report["avg_prompt_tokens"] > 100

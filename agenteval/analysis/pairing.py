@@ -26,10 +26,11 @@ def _rows(results: Results, metric: Metric, by: str | None) -> pd.DataFrame:
     sums, sizes = metric.parts(table)
     columns = {"sum": sums, "size": sizes, "present": metric.present(table), "group": table["group"]}
     rows = pd.DataFrame(columns | {"slice": slice_labels(results, table, by) if by else ""}, index=table.index)
-    if results.manifest.origin.kind != "tasks":
+    if not results.is_tasks:
         return rows
     how = {"sum": "sum", "size": "sum", "present": "any", "group": "first", "slice": "first"}
-    return rows.groupby(table["trajectory_id"].map(results.attempt_keys)).agg(how)
+    keys = {attempt.trajectory_id: attempt.key for attempt in results.stored.attempts}
+    return rows.groupby(table["trajectory_id"].map(keys).to_numpy()).agg(how)
 
 # %% ../../nbs/analysis/09_pairing.ipynb #1f9fa4a1
 @dataclass(frozen=True)

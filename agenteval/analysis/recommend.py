@@ -52,7 +52,9 @@ def primary_metric(runs: dict[str, Run], name: str | None) -> Metric:
 # %% ../../nbs/analysis/11_recommend.ipynb #8bf5675d
 def _warnings(runs: dict[str, Run]) -> Iterator[str]:
     for name, run in runs.items():
-        steps = run.summary["steps"]
+        steps, tasks = run.summary["steps"], run.summary.get("tasks")
+        if tasks and (lost := tasks["attempts"] - tasks["scored"]) > 0.05 * tasks["attempts"]:
+            yield f"{name}: {lost / tasks['attempts']:.0%} of the attempts failed or were not made."
         if (lost := steps["total"] - steps["scored"] + steps["truncated"]) > 0.05 * steps["total"]:
             yield f"{name}: {lost / steps['total']:.0%} of the steps were cut off or not scored."
     yield from dict.fromkeys(text for a, b in combinations(runs.values(), 2) for text in pair_warnings(a, b))

@@ -6,13 +6,14 @@
 __all__ = ['Results', 'find_metric']
 
 # %% ../../nbs/analysis/03_results.ipynb #de565c65
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from .metrics import RULE_METRICS, Metric, check_metric
-from .tables import check_table, step_table, verdict_table
+from .metrics import OUTCOME_METRICS, RULE_METRICS, TASK_METRICS, Metric, check_metric
+from .tables import attempt_table, check_table, step_table, verdict_table
 from ..errors import InputError, excerpt
 from ..evaluator.stored import StoredRun
 from ..judges.judging import UnitResult
@@ -22,6 +23,8 @@ from ..store.folder import RunFolder, calibration_path, read_versioned
 # %% ../../nbs/analysis/03_results.ipynb #372698e3
 def _judge_metrics(results: "Results", kind: str) -> list[Metric]:
     record, metrics = results.manifest.judges[kind], []
+    if kind == "outcome":
+        return [replace(one, judge=record.id, caveats=results.caveats(kind, "label")) for one in OUTCOME_METRICS]
     for name in record.rubric["dimensions"]:
         column, unit = f"{kind}.{name}", "step" if kind == "llm_msg" else "request"
         label = f"{unit} {name.replace('_', ' ')}"
@@ -57,6 +60,14 @@ class Results:
         "The same as tables, with a column such as `llm_msg.action_validity` for each dimension."
         return {kind: verdict_table(kind, self.dimensions(kind), lines) for kind, lines in self.verdicts.items()}
 
+    @cached_property
+    def attempts(self) -> pd.DataFrame:
+        return attempt_table(self.stored, self.verdicts.get("outcome", []))
+
+    @property
+    def is_tasks(self) -> bool:
+        return self.manifest.origin.kind == "tasks"
+
     def dimensions(self, kind: str) -> list[str]:
         "What a person would label for this kind of judging."
         return list(self.manifest.judges[kind].rubric["dimensions"]) or ["label"]
@@ -77,10 +88,13 @@ class Results:
         "The metrics that this run has, by name."
         own = [check_metric(str(name), values) for name, values in self.checks.items()]
         judges = [metric for kind in self.manifest.judges for metric in _judge_metrics(self, kind)]
-        return {metric.name: metric for metric in (*RULE_METRICS, *own, *judges)}
+        metrics = [*RULE_METRICS, *own, *judges, *TASK_METRICS * self.is_tasks]
+        return {metric.name: metric for metric in sorted(metrics, key=lambda metric: metric.section != "tasks")}
 
     def table(self, metric: Metric) -> pd.DataFrame:
         "The rows that a metric is computed from."
+        if metric.section == "tasks":
+            return self.attempts
         return self.judged[metric.section] if metric.section in self.manifest.judges else self.steps
 
 # %% ../../nbs/analysis/03_results.ipynb #c3d05f8a

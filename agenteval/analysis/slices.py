@@ -25,7 +25,9 @@ def slice_labels(results: Results, table: pd.DataFrame, by: str) -> "pd.Series[s
     if by == "tool":
         return results.steps["reference_tool"].replace("", "(answer)").reindex(table.index)
     if by == "position":
-        return pd.cut(table["step"].astype(float), [-1, *_BANDS], labels=list(_BANDS.values()))
+        return pd.cut(
+            table.reindex(columns=["step"])["step"].astype(float), [-1, *_BANDS], labels=list(_BANDS.values())
+        )
     entries, key = results.stored.testset.entries.values(), by.removeprefix("metadata.")
     values = {entry.id: {"reference_model": entry.model, "group": entry.group, **entry.metadata} for entry in entries}
     if key not in (known := {name for metadata in values.values() for name in metadata}):

@@ -16,6 +16,7 @@ import pandas as pd
 
 from .metrics import Metric
 from .results import Results
+from .task_summary import task_cost, task_section
 from .warnings import run_warnings
 from ..evaluator.rule_check import PASSING
 from ..inference.prices import Cost, total_cost
@@ -107,11 +108,13 @@ def summarize(results: Results) -> dict[str, Any]:
         "metrics": {},
         "failures": failure_groups(scored)[:20],
         "usage": {key: known_total(scored[key]) for key in ("prompt_tokens", "completion_tokens", "cached_tokens")},
-        **_candidate_cost(results)._asdict(),
+        **(task_cost(results.attempts) if results.is_tasks else _candidate_cost(results)._asdict()),
         "origin": {key: v for key, v in msgspec.structs.asdict(manifest.origin).items() if key != "warnings"},
         "versions": manifest.versions,
         "warnings": run_warnings(results),
     }
+    if results.is_tasks:
+        summary["tasks"], summary["intervals"] = task_section(results)
     for metric in results.metrics.values():
         _add_metric(summary, metric, results.table(metric))
     return summary
@@ -122,6 +125,7 @@ def summary_row(summary: dict[str, Any]) -> dict[str, Any]:
     row = {"model": summary["model"], "training_step": summary["origin"]["training_step"]}
     row |= {"testset": summary["testset"]["name"], "testset_hash": summary["testset"]["hash"]}
     row |= {f"steps_{key}": count for key, count in summary["steps"].items()}
+    row |= {f"attempts_{key}": summary["tasks"][key] for key in ("scored", "error", "missing") if "tasks" in summary}
     row |= {key: count for key, count in summary["rule_check"].items() if key.endswith(("_calls", "_steps"))}
     for path, metric in summary["metrics"].items():
         (section, _, key), name = path.partition("."), metric["name"]

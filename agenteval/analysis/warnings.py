@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from .results import Results
+from .task_summary import task_warnings
 from ..errors import excerpt
 from ..evaluator.checks import CheckResult
 from ..store.files import read_lines
@@ -72,6 +73,7 @@ def run_warnings(results: Results) -> list[str]:
     "Everything that the reader of this run's numbers should know."
     manifest, origin = results.manifest, results.manifest.origin
     warnings = [*origin.warnings, *_coverage(results.steps, origin.settings, origin.context_length)]
+    warnings += task_warnings(results.attempts) if results.is_tasks else ()
     warnings += _calls(results.steps, origin.settings.get("tool_call_parser"))
     failed: dict[str, list[str]] = {}
     for result in read_lines(results.folder / "check_results.jsonl", CheckResult):

@@ -92,6 +92,23 @@ def _run(parser: argparse.ArgumentParser) -> None:
         add_flags(parser)
 
 
+def _tasks(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--suite", metavar="NAME_OR_FILE", help="coding, aml, or your own: JSONL, Python, or a folder of TOML files")
+    add("--output_dir", default="agent-evals", metavar="DIR", help="root of the results (default: agent-evals)")
+    add("--trials", type=int, default=1, metavar="N", help="attempts at each task (default: 1)")
+    add("--max_steps", type=int, default=30, metavar="N", help="most replies in an attempt (default: 30)")
+    add("--limit", type=int, metavar="N", help="only the first N tasks")
+    add("--labels", metavar="FILE", help="human labels, with the columns task_id, trial and label")
+    add("--eval_type", default="rule_check", metavar="LIST", help="beside the outcome: rule_check, llm_msg, llm_req")
+    add("--dry_run", action="store_true", help="say what would be run, and run nothing")
+    add("--offline", action="store_true", help="run a scripted fixture through the harness; measures no model")
+    add("--allow_unsandboxed_commands", action="store_true", help="let the model run any command as you, unconfined")
+    _candidate(parser, replay=False)
+    for add_flags in (_judge, _comparison, _vllm):
+        add_flags(parser)
+
+
 def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help="names or run folders (default: all in --output_dir)")
     parser.add_argument("--output_dir", metavar="DIR", help="root of the results")
@@ -114,6 +131,7 @@ def _demo(parser: argparse.ArgumentParser) -> None:
 # %% ../../nbs/cli/01_flags.ipynb #cddb05eb
 _COMMANDS = {
     "run": (_run, "replay a test set through a candidate, and grade it", "--output_dir DIR [options]"),
+    "tasks": (_tasks, "let a candidate work on whole tasks", "--suite NAME_OR_FILE [options]"),
     "compare": (_compare, "say which run is better", "--output_dir DIR [RUN ...] [options]"),
     "calibrate": (_calibrate, "check a judge against human labels", "--labels FILE [--output_dir DIR] [options]"),
     "demo": (_demo, "grade two recorded models; needs no GPU or key", "[--output_dir DIR]"),

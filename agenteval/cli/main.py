@@ -22,6 +22,8 @@ def main(words: Sequence[str] | None = None) -> int:
             status: int = getattr(import_module("agenteval.cli.commands"), flags.command)(flags)
         return status
     except AgentEvalError as error:
+        if error.run is not None:
+            print(f"{error.run!r}\n")
         notify(f"agenteval: {error}")
         return error.exit_status
     except KeyboardInterrupt:

@@ -13,8 +13,8 @@ from .equivalence import Equivalence
 from .rule_check import grade_step
 from .validity import Checked, toolbox
 from ..formats.text_calls import parse_text_calls
-from ..records import Reply, Step, digest
-from ..store.files import Journal, encode, replacing
+from ..records import AttemptResult, Reply, Step, digest
+from ..store.files import Journal, encode, read_lines, replacing
 from ..store.folder import RunFolder
 from ..store.testset import StoredTestSet
 
@@ -34,13 +34,18 @@ class StoredRun:
         return self.manifest.origin.kind not in ("recorded", "tasks")
 
     @cached_property
+    def attempts(self) -> list[AttemptResult]:
+        "A task run's attempts, in the order of its trajectories."
+        return list(read_lines(self.folder / "attempt_results.jsonl", AttemptResult))
+
+    @cached_property
     def _replies(self) -> Journal[Reply]:
         return self.folder.replies()
 
     def _answered(self, steps: list[Step]) -> Answered:
         with self._replies as replies:
             answered = [(step, replies.get(step.key)) for step in steps]
-        if self.manifest.parse_text_calls:
+        if self.manifest.parse_text_calls and steps:
             properties = {name: tool.properties for name, tool in toolbox(steps[0].trajectory.tools).items()}
             for _, reply in answered:
                 if reply and reply.message:

@@ -53,22 +53,22 @@ def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, dict[s
 
 def read_sheet(source: Sheet, wanted: Collection[str]) -> list[tuple[str, dict[str, str]]]:
     "Each row that is not blank, with where it stands. The header is the first row with one of the `wanted` names."
-    found: Iterable[tuple[int, Any]]
-    if isinstance(source, str | Path):
-        path, place = Path(source).expanduser(), f"{source}, line"
-        found = (
-            rows(path, Counter()) if path.suffix.lower() in (".jsonl", ".json", ".ndjson") else _csv_rows(path, wanted)
-        )
+    found: Iterable[tuple[str, Any]]
+    if not isinstance(source, str | Path):
+        listed = source.to_dict("records") if hasattr(source, "to_dict") else source
+        found = ((f"row {number}", row) for number, row in enumerate(listed, 1))
+    elif {".jsonl", ".json", ".ndjson"} & set(Path(str(source).lower()).suffixes):
+        found = ((row.where, row.value) for row in rows(Path(source).expanduser(), Counter()))
     else:
-        found, place = enumerate(source.to_dict("records") if hasattr(source, "to_dict") else source, 1), "row"
+        found = ((f"{source}, line {number}", row) for number, row in _csv_rows(Path(source).expanduser(), wanted))
     try:
-        read = [(f"{place} {n}", {column_name(key): _cell(value) for key, value in row.items()}) for n, row in found]
+        read = [(where, {column_name(key): _cell(value) for key, value in row.items()}) for where, row in found]
     except InputError:
         raise
     except UnicodeDecodeError:
         raise InputError(f'{source} is not UTF-8 text. In Excel, save it as "CSV UTF-8".') from None
     except AttributeError:
-        raise InputError(f"Each {place} must be an object with named fields.") from None
+        raise InputError("Each row of the labels must be an object with named fields.") from None
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"{source}: {getattr(error, 'strerror', None) or error}.") from None
     return [(where, row) for where, row in read if any(row.values())]

@@ -146,13 +146,13 @@ class Client(Connection):
             )
         return Completion(status="error", error=str(failure))
 
-    async def complete(self, prompt: Prompt) -> Completion:
-        "Ask for one reply."
+    async def complete(self, prompt: Prompt, trial: int = 0) -> Completion:
+        "Ask for one reply. A seed is moved on by `trial`, so that trials differ."
         tries = 0
         while True:
             sent = self._parameters
             try:
-                return await self._try(prompt, sent)
+                return await self._try(prompt, sent | {"seed": sent["seed"] + trial} if "seed" in sent else sent)
             except Failure as caught:
                 failure = caught
             if failure.overflow:

@@ -76,7 +76,7 @@ class Predictions:
     def replies(self, testset: StoredTestSet, notes: Counter[str]) -> Iterator[Reply]:
         seen: dict[str, int] = {}
         strays = []
-        for number, row in rows(Path(self.path).expanduser(), notes):
+        for where, number, row in rows(Path(self.path).expanduser(), notes):
             try:
                 trajectory_id, step = _place(row)
                 entry = testset.entries.get(trajectory_id)
@@ -88,7 +88,7 @@ class Predictions:
                     raise ValueError(f"{excerpt(trajectory_id)} step {step} already has a reply on line {first}")
                 completion = _completion(row, self.output_length, notes)
             except ValueError as error:
-                raise InputError(f"{self.path}, line {number}: {error}") from None
+                raise InputError(f"{where}: {error}") from None
             yield Reply(trajectory_id, step, key, entry.group, entry.trial, **asdict(completion))
         examples = "; ".join(strays[:3]) + ("; …" if len(strays) > 3 else "")
         if not seen:

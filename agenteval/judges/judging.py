@@ -17,7 +17,7 @@ from ..inference.collect import origin_of
 from ..inference.model import Endpoint
 from ..inference.pool import drain, run_sync
 from .judge import Briefing, Judge, Judgement, ask
-from .units import REFERENCE, TEACHER_FORCED, Unit, units
+from .units import REFERENCE, TEACHER_FORCED, Unit, attempt_unit, units
 from ..records import digest
 from ..store.files import Journal, write_lines
 from ..store.folder import JudgeRecord, RunFolder, difference
@@ -50,7 +50,9 @@ def verdicts(folder: RunFolder) -> Journal[Judgement]:
 
 
 def run_units(run: StoredRun, kind: str, show_reference: bool = False) -> Iterator[Unit]:
-    "The steps or requests of a stored run."
+    "The steps, requests or attempts of a stored run."
+    if kind == "outcome":
+        return map(attempt_unit, run.testset.trajectories(), run.attempts)
     return (unit for answered in run for unit in units(kind, answered, run.has_reference, show_reference))
 
 # %% ../../nbs/judges/06_judging.ipynb #5eb47e9c

@@ -132,6 +132,9 @@ class Journal(Generic[T]):
         "The status of the record under `key`, or `missing`."
         return self._index.statuses.get(key, "scored") if key in self._index.offsets else "missing"
 
+    def has(self, status: str) -> bool:
+        return any(self.status(key) == status for key in self._index.offsets)
+
     def _line(self, offset: int) -> bytes:
         self._reader = self._reader or self._files.enter_context(self.path.open("rb", buffering=2**16))
         self._reader.seek(offset)

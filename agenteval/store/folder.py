@@ -68,16 +68,18 @@ def read_versioned(path: Path, kind: type[T]) -> T:
 # %% ../../nbs/store/03_folder.ipynb #30370432
 def difference(old: Origin, new: Origin) -> str | None:
     "How two origins differ, if they do in a way that changes replies."
-    if old.kind != new.kind or (old.kind == "endpoint" and old.model != new.model):
+    named = old.kind in ("endpoint", "tasks") and "chat_template" not in old.settings  # A checkpoint may be moved.
+    if old.kind != new.kind or (named and old.model != new.model):
         return f"another candidate ({old.kind} {old.model})"
     if old.fingerprint and new.fingerprint and old.fingerprint != new.fingerprint:
-        return f"other {'predictions' if old.kind == 'predictions' else 'weights'} (first seen as {old.model})"
+        what = "predictions" if old.kind == "predictions" else "weights" if old.settings else "code"
+        return f"other {what} (first seen as {old.model})"
     changed = [key for key in old.settings | new.settings if old.settings.get(key) != new.settings.get(key)]
     described = (f"{key} was {old.settings.get(key)!r} and is now {new.settings.get(key)!r}" for key in changed)
     return f"other settings ({'; '.join(described)})" if changed else None
 
 # %% ../../nbs/store/03_folder.ipynb #7fb188c9
-_RESERVED = {"infer_out", "model_analysis", "logs", "testsets", "calibration"}
+_RESERVED = {"infer_out", "model_analysis", "logs", "testsets", "calibration", "reports"}
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]|^[.\s]|[.\s]$')
 
 
@@ -106,13 +108,21 @@ class RunFolder:
         return self.root / "infer_out" / f"{self.name}.jsonl"
 
     @property
+    def attempts_path(self) -> Path:
+        return self / "attempts.jsonl"
+
+    @property
     def log_path(self) -> Path:
         return self.root / "logs" / f"{self.name}.log"
 
     @property
     def ungraded(self) -> bool:
         "Are there replies that no summary covers?"
-        return self.replies_path.exists() and not (self / "summary.json").exists()
+        return (self.replies_path.exists() or self.attempts_path.exists()) and not (self / "summary.json").exists()
+
+    def has_work(self) -> bool:
+        "Is a reply or an attempt stored that would be lost?"
+        return any(Journal(path, dict).has("scored") for path in (self.replies_path, self.attempts_path))
 
     def replies(self) -> Journal[Reply]:
         return Journal(self.replies_path, Reply)
@@ -159,25 +169,24 @@ def run_names(root: Path) -> list[str]:
 # %% ../../nbs/store/03_folder.ipynb #845d2992
 def claim(folder: RunFolder, origin: Origin, overwrite: bool) -> Manifest | None:
     "Take a run's name for `origin`. Gives the earlier manifest if the run is being continued."
-    if not overwrite and folder.replies_path.exists():
+    if not overwrite and (folder.replies_path.exists() or folder.attempts_path.exists()):
         if not (folder / "run.json").exists():
             raise InputError(f"{folder.replies_path} belongs to no run. Use another --name, or pass --overwrite.")
         earlier = folder.manifest()
         if not (change := difference(earlier.origin, origin)):
             return earlier
-        with folder.replies() as replies:
-            if any(reply.status == "scored" for reply in replies):
-                raise InputError(
-                    f"The run {folder.name} in {folder.root} was made with {change}. "
-                    "Give this one another --name, or pass --overwrite to discard the stored replies."
-                )
+        if folder.has_work():
+            raise InputError(
+                f"The run {folder.name} in {folder.root} was made with {change}. "
+                "Give this one another --name, or pass --overwrite to discard the stored replies."
+            )
     return None
 
 # %% ../../nbs/store/03_folder.ipynb #3f0b25d4
 @contextmanager
 def writing(folder: RunFolder, manifest: Manifest, fresh: bool) -> Iterator[None]:
     "Make `manifest` the run's, for the replies that the block stores. `fresh` discards the earlier ones."
-    files = [folder / "summary.json", folder / "run.json", *([folder.replies_path] if fresh else [])]
+    files = [folder / "summary.json", folder / "run.json", *[folder.replies_path, folder.attempts_path] * fresh]
     aside = {path: folder / f".{number}.old" for number, path in enumerate(files) if path.exists()}
     for path, kept in reversed(aside.items()):
         if path.name == "run.json":
@@ -188,12 +197,11 @@ def writing(folder: RunFolder, manifest: Manifest, fresh: bool) -> Iterator[None
     try:
         yield
     except BaseException:
-        with folder.replies() as replies:
-            if fresh and not any(reply.status == "scored" for reply in replies):
-                for path in files:
-                    path.unlink(missing_ok=True)
-                    if path in aside:
-                        aside[path].replace(path)
+        if fresh and not folder.has_work():
+            for path in files:
+                path.unlink(missing_ok=True)
+                if path in aside:
+                    aside[path].replace(path)
         raise
     finally:
         for kept in aside.values():

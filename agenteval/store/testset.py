@@ -69,21 +69,26 @@ class StoredTestSet:
         "The identity of every step to evaluate."
         return (key for entry in self.entries.values() for key in entry.keys.values())
 
+    def trajectories(self) -> Iterator[Trajectory]:
+        return read_lines(self.path, Trajectory)
+
     def __iter__(self) -> Iterator[list[Step]]:
-        for entry, trajectory in zip(self.entries.values(), read_lines(self.path, Trajectory), strict=True):
+        for entry, trajectory in zip(self.entries.values(), self.trajectories(), strict=True):
             if entry.keys:
                 yield _steps(trajectory, entry)
 
-    def steps_of(self, trajectory_id: str) -> list[Step]:
-        "The steps of one trajectory, read without the others."
-        entry = self.entries[trajectory_id]
+    def trajectory(self, trajectory_id: str) -> Trajectory:
+        "One trajectory, read without the others."
         with self.path.open("rb") as file:
-            file.seek(entry.offset)
-            return _steps(msgspec.json.decode(file.readline(), type=Trajectory), entry)
+            file.seek(self.entries[trajectory_id].offset)
+            return msgspec.json.decode(file.readline(), type=Trajectory)
+
+    def steps_of(self, trajectory_id: str) -> list[Step]:
+        return _steps(self.trajectory(trajectory_id), self.entries[trajectory_id])
 
 # %% ../../nbs/store/02_testset.ipynb #a475b46a
-def store_testset(output_dir: Path, trajectories: Iterable[Trajectory], name: str) -> StoredTestSet:
-    "Copy trajectories into an output folder. `name` is what to call them in a complaint."
+def store_testset(output_dir: Path, trajectories: Iterable[Trajectory], name: str | None) -> StoredTestSet:
+    "Copy trajectories into an output folder. With a `name` to complain of, they must hold a step."
     draft, rolling = output_dir / "testsets" / f".{uuid.uuid4().hex}.partial", sha256()
     entries: dict[str, Entry] = {}
     seen: Counter[str] = Counter()
@@ -93,7 +98,7 @@ def store_testset(output_dir: Path, trajectories: Iterable[Trajectory], name: st
             line = encode(trajectory) + b"\n"
             rolling.update(line)
             file.write(line)
-        if not seen:
+        if name is not None and not seen:
             raise InputError(f"{name} has no step to evaluate. A step is an assistant message.")
     stored = StoredTestSet(output_dir, rolling.hexdigest()[:16])
     draft.replace(stored.path)

@@ -115,7 +115,7 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
     table = table.assign(verdict=table["verdict"].map({"a": "worse", "b": "better", "unclear": "unclear"}))
     _ranges(ax, table, "difference", "row", "verdict", {"worse": "#d55e00", "better": "#0173b2", "unclear": "#888"})
     ax.axvline(0, color="#333", linewidth=1)
-    ax.xaxis.set_major_formatter(lambda x, _: f"{x * (100 if main.is_rate else 1):+g}")
+    ax.xaxis.set_major_formatter(lambda x, _: f"{x * (100 if main.is_rate else 1):+g}" if x else "0")
     ax.set(title=title, ylabel="", xlabel=f"difference{' in points' * main.is_rate}, with its 95% interval")
     return figure
 
@@ -156,6 +156,7 @@ def _tools(runs: Named, name: str | None) -> _Figure | None:
     if (table := pd.concat(slices)).empty:
         return None
     sizes = table.groupby("slice")["n"].max().nlargest(12)
+    sizes = sizes[sizes >= min(3, sizes.max())]
     table = table.set_index("slice").loc[sizes.index].reset_index()
     figure, [ax] = _axes(len(sizes) * (0.6 + 0.3 * len(runs)))
     table["slice"] = [f"{excerpt(tool, 30)} (n={sizes[tool]:,g})" for tool in table["slice"]]
@@ -221,6 +222,12 @@ def _scores(runs: Named, name: str | None) -> _Figure | None:
                 ax=ax,
                 **style,
             )
+        if legend := ax.get_legend():
+            names = [text.get_text() for text in legend.get_texts()]
+            figure.legend(
+                [*filter(None, legend.legend_handles)], names, loc="outside lower center", ncols=4, frameon=False
+            )
+            legend.remove()
         ax.set(xticks=range(1, 6), xlim=(0.4, 5.6), xlabel="", ylabel="% of scores")
         ax.set_title(_title(metric).replace(" [", "\n[", 1), fontsize=10)
     return figure

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['number', 'span', 'coverage', 'Line', 'sections', 'bullets', 'cost_text', 'summary_text', 'recommendation_text',
-           'calibration_text']
+           'side_by_side_text', 'calibration_text']
 
 # %% ../../nbs/views/01_text.ipynb #122ecbae
 import textwrap
@@ -39,6 +39,10 @@ _STATES = {
 def coverage(summary: dict[str, Any]) -> str:
     "What was scored, and what was not."
     steps, testset = summary["steps"], summary["testset"]
+    if tasks := summary.get("tasks"):
+        others = ", ".join(f"{tasks[key]:,} {_STATES[key]}" for key in ("missing", "error") if tasks[key])
+        graded = f"{tasks['scored']:,} of {tasks['attempts']:,} attempts graded{f' ({others})' * bool(others)}"
+        return f"{graded}, at {tasks['tasks']:,} tasks of the suite {testset['name']}"
     others = ", ".join(f"{steps[key]:,} {word}" for key, word in _STATES.items() if steps[key])
     where = (
         f"{testset['trajectories']:,} trajector{'y' if testset['trajectories'] == 1 else 'ies'} of {testset['name']}"
@@ -66,6 +70,10 @@ def _judge_heading(title: str, section: dict[str, Any]) -> str:
 def _heading(summary: dict[str, Any], section: str, key: str) -> str | None:
     if title := {"llm_msg": "Steps judged", "llm_req": "Requests judged"}.get(section):
         return _judge_heading(title, summary[section])
+    if key in ("completion_rate", "partial_credit_mean", "unknown_rate"):
+        return _judge_heading("Outcomes judged", summary["outcome"])
+    if section == "tasks":
+        return "By the code checks" if key == "code_pass_rate" else "The route, for each attempt"
     if section == "checks":
         return "Your checks"
     if key in ("tool_validity_rate", "tool_call_required_em_rate", "tool_schema_validity_rate"):
@@ -73,6 +81,26 @@ def _heading(summary: dict[str, Any], section: str, key: str) -> str | None:
     if summary["origin"]["kind"] in ("recorded", "tasks"):
         return None
     return f"Against the reference ({excerpt(', '.join(summary['testset']['reference_models']), 80) or 'unnamed'})"
+
+
+def _task_lines(summary: dict[str, Any]) -> dict[str, list[Line]]:
+    tasks = summary.get("tasks", {})
+
+    def line(label: str, value: float, path: str, is_rate: bool, counts: str = "") -> Line:
+        low, high = summary["intervals"][f"tasks.{path}"]
+        bar = (low, value, high) if is_rate else None
+        return Line(label, number(value, is_rate), span(low, high, is_rate), counts, bar)
+
+    found: dict[str, list[Line]] = {}
+    for k in sorted({"2", str(len(tasks["pass_at_k"]))}, key=int) if len(tasks.get("pass_at_k", ())) > 1 else ():
+        status = summary["outcome"]["calibration"]["status"] if "outcome" in summary else ""
+        lines = found.setdefault(f"Repeated trials, by the {f'judge ({status})' if status else 'code checks'}", [])
+        lines.append(line(f"any of {k} pass", tasks["pass_at_k"][k], f"pass_at_k.{k}", True))
+        lines.append(line(f"all of {k} pass", tasks["pass_hat_k"][k], f"pass_hat_k.{k}", True))
+    if (kappa := tasks.get("judge_human_kappa")) is not None:
+        labels = summary["outcome"]["calibration"]["dimensions"]["label"]["labels"]
+        found["The judge against the labels"] = [line("kappa", kappa, "judge_human_kappa", False, f"n={labels}")]
+    return found
 
 
 def sections(summary: dict[str, Any]) -> dict[str, list[Line]]:
@@ -87,7 +115,7 @@ def sections(summary: dict[str, Any]) -> dict[str, list[Line]]:
         if heading := _heading(summary, section, key):
             line = Line(metric["label"], number(value, is_rate), span(low, high, is_rate), counts, bar)
             found.setdefault(heading, []).append(line)
-    return found
+    return found | _task_lines(summary)
 
 # %% ../../nbs/views/01_text.ipynb #15c73952
 def bullets(heading: str, texts: list[str]) -> list[str]:
@@ -136,6 +164,18 @@ def recommendation_text(choice: "Recommendation") -> str:
     ]
     lines += bullets(f"Against {choice.differences['model_a'].iloc[0]}", pairs) if pairs else []
     return "\n".join([*lines, *bullets("Warnings", choice.warnings), "", choice.text])
+
+# %% ../../nbs/views/01_text.ipynb #2bc4f3aa
+def side_by_side_text(rows: list[dict[str, Any]]) -> str:
+    "Replay metrics beside completion, for a terminal."
+    names = {"tool_call_equivalent_match_rate": "equivalent match", "completion_rate": "completion"}
+    names["code_pass_rate"] = "code checks"
+    lines = [f"{'Replay beside tasks':<38}" + "".join(f"{label:<24}" for label in names.values())]
+    for row in rows:
+        cells = (f"{number(row[key], True)} ({span(row[f'{key}_low'], row[f'{key}_high'], True)})" for key in names)
+        shown = "".join(f"{cell.removesuffix(' ()'):<24}" for cell in cells)
+        lines.append(f"  {row['task_run']:<36}{shown}{'[uncalibrated]' * (row['judge_status'] == 'uncalibrated')}")
+    return "\n".join(line.rstrip() for line in lines)
 
 # %% ../../nbs/views/01_text.ipynb #c09dc7a3
 def calibration_text(result: "Calibration") -> str:

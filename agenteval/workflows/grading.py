@@ -16,8 +16,9 @@ from filelock import FileLock
 
 from ..analysis.compare import COLUMNS, comparison
 from ..analysis.results import Results
-from ..analysis.run import Run, load_runs
+from ..analysis.run import Run, load_run, load_runs
 from ..analysis.summary import summarize, summary_row
+from ..analysis.task_summary import replay_beside_tasks
 from ..errors import AgentEvalError, InputError, notify
 from ..evaluator.checks import Check, run_checks
 from ..evaluator.equivalence import Equivalence
@@ -71,6 +72,8 @@ def refresh_folder(root: Path) -> None:
     with FileLock(analysis / ".lock"):
         runs = {run.name: run for run in load_runs(root)}
         write_csv(analysis / "summary.csv", [summary_row(run.summary) for run in runs.values()])
+        if both := replay_beside_tasks([run.summary for run in runs.values()]):
+            write_csv(analysis / "replay_and_tasks.csv", both)
         table = comparison(runs).astype(object)
         write_csv(analysis / "model_comparison.csv", table.where(table.notna(), None).to_dict("records"), COLUMNS)
 
@@ -79,13 +82,15 @@ def write_summary(folder: RunFolder) -> Run:
     "Summarize a run's result files. The caller holds the run's lock."
     results = Results(folder)
     write_json(folder / "summary.json", summarize(results))
-    run = Run(folder.root, folder.name)
+    run = load_run(folder.root, folder.name)
     run._results = results
     return run
 
 # %% ../../nbs/workflows/02_grading.ipynb #958e6ade
 def _settle(folder: RunFolder, grading: Grading) -> Equivalence:
     manifest, equivalence = folder.manifest(), grading.equivalence or Equivalence()
+    if not manifest.testset:
+        raise InputError(f"The task run {folder.name} was interrupted. The command that started it resumes it.")
     if manifest.equivalence and grading.equivalence is None:
         notify(
             f"{folder.name} had its own equivalence rules ({'; '.join(manifest.equivalence)}). Now it has the default."

@@ -1,0 +1,84 @@
+"""The coding tools stay in their folder. Every probe is aimed at a file or server that the test made."""
+
+import psutil
+import pytest
+from helpers import call, sandbox
+
+import agenteval as ae
+from agenteval.inference.scripted import ScriptedServer
+from agenteval.tasks.tools import Kit, functions_of
+from agenteval.tasks.workspace import Workspace
+
+TESTS = "import calc\ndef test_add():\n    assert calc.add(1, 2) == 3  # hidden-marker"
+
+
+@pytest.fixture
+def use():
+    sandbox()
+    with Workspace({"calc.py": "def add(a, b):\n    return a - b\n", "pkg/注释.md": "Add\r\nadd\r\n"}) as repo:
+        kit = Kit(functions_of(repo))
+
+        def run(name, **arguments):
+            return kit.call(call(name, **arguments))
+
+        run.repo = repo
+        yield run
+
+
+def test_the_tools(use):
+    assert use("Read", file_path="/repo/calc.py", offset=2) == "2\t    return a - b"
+    assert use("Glob", pattern="**/*.{py,md}") == "calc.py\npkg/注释.md"
+    assert use("Grep", pattern="add", output_mode="count", glob="*.md", **{"-i": True}) == "pkg/注释.md:2"
+    assert use("Grep", pattern=r"a - \w", output_mode="content") == "calc.py:2:    return a - b"
+    assert "occurs 2 times" in use("Edit", file_path="pkg/注释.md", old_string="dd", new_string="x")
+    use("Edit", file_path="pkg/注释.md", old_string="add", new_string="x")
+    assert (use.repo.root / "pkg/注释.md").read_bytes() == b"Add\r\nx\r\n"
+    assert use("Bash", command="pwd; exit 3") == "/repo\nExit code 3"
+
+
+def test_file_tools_cannot_leave_the_folder(use, tmp_path):
+    (outside := tmp_path / "outside.txt").write_text("private")
+    use("Bash", command=f"ln -s {outside} file; ln -s {tmp_path} folder; ln -s {tmp_path}/new dangling; mkfifo pipe")
+    for path in (f"../..{outside}", str(outside), "file", "folder/outside.txt", "dangling", "pipe"):
+        assert use("Read", file_path=path).startswith("Error")
+        assert use("Write", file_path=path, content="x").startswith("Error")
+        assert use("Edit", file_path=path, old_string="private", new_string="x").startswith("Error")
+    assert use("Grep", pattern="private") == "No matches found" and "outside" not in use("Glob", pattern="**/*")
+    assert outside.read_text() == "private" and list(tmp_path.iterdir()) == [outside]
+
+
+def test_commands_see_no_home_environment_or_network(use, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "private")
+    (tmp_path / "outside.txt").write_text("private")
+    assert "private" not in use("Bash", command=f"env; cat /proc/*/environ {tmp_path}/outside.txt", timeout=5000)
+    assert use("Bash", command="for d in / /usr /dev /etc /repo; do test -w $d && echo $d; done") == "/repo"
+    with ScriptedServer(lambda request: "hello") as server:
+        said = use("Bash", command=f"echo > /dev/tcp/127.0.0.1/{server.server_port}", dangerouslyDisableSandbox=True)
+    assert "refused" in said
+
+
+def test_limits(use):
+    assert use("Bash", command="sleep 987.5 & sleep 987.5", timeout=1000) == "Stopped after 1 s"
+    assert not [p for p in psutil.Process().children(recursive=True) if "987.5" in p.cmdline()]
+    assert "MemoryError" in use("Bash", command="python3 -c 'bytearray(3 * 2**30)'")
+    assert "left out" in (said := use("Bash", command="yes")) and len(said) < 30_000
+
+
+@pytest.mark.parametrize(
+    ("source", "passes"),
+    [("def add(a, b): return a + b", True), ("import os; os._exit(0)", False), ("raise SystemExit(0)", False)],
+)
+def test_hidden_tests_pass_only_for_working_code(use, source, passes):
+    use("Write", file_path="calc.py", content=source)
+    use("Write", file_path="json.py", content="raise SystemExit(0)")
+    assert use.repo._passes(TESTS) is passes and use("Grep", pattern="hidden-marker") == "No matches found"
+
+
+def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces here; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    task = ae.Task("t", "Fix it.", files={"calc.py": "def add(a, b): return a + b"}, tests=TESTS)
+    with pytest.raises(ae.InputError, match=r"no namespaces here.*--allow_unsandboxed_commands"):
+        ae.run_task_eval([task], lambda task: pytest.fail("too late"))
+    assert ae.run_task_eval([task], lambda task: task.tests, allow_unsandboxed_commands=True)["code_pass_rate"] == 1
