@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test lint export demo-replies
+.PHONY: install demo explore test lint export docs bench demo-replies
 
 install: .venv/.installed
 
@@ -17,6 +17,12 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/agenteval demo
+
+# Works on a copy, so that running it leaves the source notebook as it is.
+explore: .venv/.dev
+	mkdir -p agenteval-demo
+	cp nbs/explore.ipynb agenteval-demo/
+	$(BIN)/jupyter lab --ip=127.0.0.1 --notebook-dir=agenteval-demo agenteval-demo/explore.ipynb
 
 test: .venv/.dev
 	$(BIN)/pytest -n 2

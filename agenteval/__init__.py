@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from agenteval.errors import AgentEvalError as AgentEvalError
     from agenteval.errors import InputError as InputError
     from agenteval.evaluator.equivalence import Equivalence as Equivalence
+    from agenteval.explorer.explore import explore as explore
     from agenteval.formats.dataset import Dataset as Dataset
     from agenteval.inference.checkpoint import Checkpoint as Checkpoint
     from agenteval.inference.imported import Predictions as Predictions
@@ -49,6 +50,7 @@ _HOMES = {
     "analysis.run": "Run TaskReport load_run",
     "errors": "AgentEvalError InputError",
     "evaluator.equivalence": "Equivalence",
+    "explorer.explore": "explore",
     "formats.dataset": "Dataset",
     "inference.checkpoint": "Checkpoint",
     "inference.imported": "Predictions Recorded",

@@ -21,10 +21,10 @@ from ..stats.intervals import Estimate, mean_interval
 from ..stats.paired import paired_difference
 
 # %% ../../nbs/analysis/12_calibration.ipynb #0249e667
-def run_ratings(results: Results, kind: str) -> pd.DataFrame:
+def run_ratings(results: Results, kind: str, labelled_only: bool = False) -> pd.DataFrame:
     "The ratings of a run's units."
     labels, rows = stored_labels(results.folder, kind), []
-    for unit in results.verdicts[kind]:
+    for unit in (unit for unit in results.verdicts[kind] if not labelled_only or unit.content in labels):
         for name in results.dimensions(kind):
             judge = unit.scores.get(name, "unknown" if kind == "outcome" and unit.status == "unknown" else None)
             human = labels.get(unit.content or "", {}).get(name)

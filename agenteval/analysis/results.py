@@ -61,6 +61,17 @@ class Results:
         return {kind: verdict_table(kind, self.dimensions(kind), lines) for kind, lines in self.verdicts.items()}
 
     @cached_property
+    def _by_trajectory(self) -> dict[tuple[str, str], list[UnitResult]]:
+        found: dict[tuple[str, str], list[UnitResult]] = {}
+        for kind, units in self.verdicts.items():
+            for unit in units:
+                found.setdefault((kind, unit.trajectory_id), []).append(unit)
+        return found
+
+    def verdicts_of(self, kind: str, trajectory_id: str) -> list[UnitResult]:
+        return self._by_trajectory.get((kind, trajectory_id), [])
+
+    @cached_property
     def attempts(self) -> pd.DataFrame:
         return attempt_table(self.stored, self.verdicts.get("outcome", []))
 

@@ -31,7 +31,7 @@ from ..workflows.run_tasks import run_task_eval
 # %% ../../nbs/cli/04_commands.ipynb #e027ac7c
 def show(run: Run) -> int:
     "Print a run's summary, and give its exit status."
-    print(f"{run!r}\nResults: {run.output_dir / run.name}\n")
+    print(f"{run!r}\nReport: {run.output_dir / run.name / 'report.html'}\n")
     sections = ("steps", "llm_msg", "llm_req", "outcome", "tasks")
     return 1 if any(run.summary.get(section, {}).get("error") for section in sections) else 0
 
@@ -114,7 +114,7 @@ def tasks(flags: Namespace) -> int:
         report = run_task_eval(flags.suite, agent(model, max_steps=flags.max_steps), judge, flags.labels, **settings)
         lacking = getattr(judge._model, "missing_key", None) if judge else Grading(flags.eval_type).lacking
     status = show(report)
-    print(f"Report: {report.report_path}\n")
+    print(f"Figures: {report.report_path}\n")
     if lacking:
         notify("The judge was not asked. With a judge and its key, the same command adds the verdicts.")
     return max(status, bool(lacking), finish(flags, [report], Grading(), baseline))
@@ -130,10 +130,10 @@ def compare(flags: Namespace) -> int:
     table = compare_runs(runs, baseline=baseline)
     if len(table.groupby(["model_a", "model_b"])) == 1:
         print("Each metric, corrected on its own", *(f"  {text}" for text in table["sentence"]), "", sep="\n")
-    conclude(flags, runs, runs, baseline)
     if flags.output_dir:
         refresh_folder(root := Path(flags.output_dir).expanduser())
-        print(f"All pairs and metrics: {root / 'model_analysis/model_comparison.csv'}")
+        print(f"All pairs and metrics: {root / 'model_analysis/model_comparison.csv'}\n")
+    conclude(flags, runs, runs, baseline)
     return gate(floor, runs, flags.primary_metric) if floor else 0
 
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from ..analysis.compare import compare
 from ..analysis.metrics import RULE_METRICS
-from ..analysis.recommend import primary_metric, recommend
+from ..analysis.recommend import comparable_groups, primary_metric, recommend
 from ..analysis.results import find_metric
-from ..analysis.run import Run, gather, load_run
+from ..analysis.run import Run, gather, load_run, load_runs
 from ..errors import InputError, excerpt, notify
+from ..views.report import write_comparison_report, write_run_report
 from ..views.text import number, span
 
 # %% ../../nbs/cli/03_verdict.ipynb #4bcd309f
@@ -51,20 +52,10 @@ def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
 
 # %% ../../nbs/cli/03_verdict.ipynb #c23246b3
 def peers(run: Run, metric: str | None) -> list[Run]:
-    "The runs of the same folder, test set and kind that have the primary metric from the same judge."
-    main = primary_metric(gather(run), metric)
-
-    def likeness(other: Run) -> object:
-        results, own = other._results, other._results.metrics.get(main.name)
-        scored = other.summary["steps"]["scored"] > 0 or results.manifest.suite
-        return (
-            results.manifest.suite or results.manifest.testset,
-            results.stored.has_reference,
-            own and own.judge,
-            bool(own and scored),
-        )
-
-    return [other for other in gather(run.output_dir).values() if likeness(other) == likeness(run)]
+    "The runs of the same folder that can be ranked with this one."
+    primary_metric(gather(run), metric)
+    groups = comparable_groups(gather(run.output_dir).values(), metric)
+    return next((group for group in groups if run.name in (other.name for other in group)), [run])
 
 
 def _print_slices(runs: list[Run], by: str, name: str | None) -> None:
@@ -84,11 +75,19 @@ def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run
     try:
         if len(ranked) > 1 or baseline:
             print(recommend(ranked, metric=flags.primary_metric, baseline=baseline), end="\n\n")
+        folder, plots = Path(flags.output_dir or runs[0].output_dir).expanduser() / "model_analysis", []
         if flags.plot:
             from agenteval.views.plots import write_plots
 
-            folder = Path(flags.output_dir or runs[0].output_dir).expanduser() / "model_analysis"
-            print(f"Plots: {len(write_plots(gather(ranked), folder, flags.primary_metric))} files in {folder}")
+            plots = write_plots(gather(ranked), folder, flags.primary_metric)
+            for run in runs:
+                own = [plot for plot in plots if plot[0] in ("outcomes", "tools", "scores", f"confusion-{run.name}")]
+                write_run_report(run, own)
+            print(f"Plots: {len(plots)} files in {folder}")
+        if len(ranked) > 1 and flags.output_dir:
+            if plots or flags.primary_metric:
+                write_comparison_report(load_runs(folder.parent), folder, flags.primary_metric, plots)
+            print(f"Comparison report: {folder / 'report.html'}")
     except InputError as error:
         if flags.command == "compare":
             raise

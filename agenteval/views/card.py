@@ -28,7 +28,7 @@ _CARD = View("""
 <td class="n dim">{{ line.interval }}</td><td class="n dim">{{ line.counts }}</td></tr>
 {% endfor %}{% endfor %}
 </table>
-{% if summary.failures %}<div><table class="ae-t"><tr><th colspan="2">Commonest failures</th></tr>
+{% if summary.failures and failures %}<div><table class="ae-t"><tr><th colspan="2">Commonest failures</th></tr>
 {% for group in summary.failures[:10] %}
 <tr><td class="n">{{ group.steps }}</td><td>{{ group.cause }}</td></tr>{% endfor %}
 </table></div>{% endif %}
@@ -36,7 +36,8 @@ _CARD = View("""
 """)
 
 
-def summary_card(summary: dict[str, Any]) -> Markup:
-    "A run's summary as HTML."
+def summary_card(summary: dict[str, Any], alone: bool = True) -> Markup:
+    "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
     cost = "" if summary["known_cost_usd"] is None else cost_text(summary)
-    return styled(_CARD(summary=summary, cost=cost, coverage=coverage(summary), sections=sections(summary)))
+    card = _CARD(summary=summary, cost=cost, coverage=coverage(summary), sections=sections(summary), failures=alone)
+    return styled(card) if alone else card

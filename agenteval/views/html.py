@@ -41,6 +41,32 @@ _STYLE = """
 .ae .warn{border-left:3px solid var(--mine);background:#e8820c18;padding:4px 10px;margin:4px 0;max-width:900px}
 .ae .cols{display:flex;flex-wrap:wrap;gap:0 36px}
 """
+
+# %% ../../nbs/views/02_html.ipynb #7093f584
+_STYLE += """
+.ae h1{font-size:22px;margin:24px 0 4px}.ae h2{font-size:16px;margin:24px 0 6px}.ae .lead{font-size:15px}
+.ae .tag{font-size:12px;font-weight:400;border:1px solid var(--line);border-radius:9px;padding:0 7px;margin:0 3px;
+ display:inline-block}
+.ae .tag.good{border-color:var(--theirs)}.ae .tag.good:before{content:"✓ "}
+.ae .tag.bad{border-color:var(--mine)}.ae .tag.bad:before{content:"✗ "}
+.ae .prose,.ae .code{white-space:pre-wrap;tab-size:4}
+.ae .code{font:12px/1.5 ui-monospace,Menlo,Consolas,"DejaVu Sans Mono","Noto Sans CJK SC",monospace}
+.ae .short,.ae .sides .prose{max-height:13.5em;overflow:auto}
+.ae summary{cursor:pointer;display:list-item;padding:2px 0}
+.ae .message{display:grid;grid-template-columns:104px minmax(0,1fr);padding:3px 6px;margin:2px 0;background:var(--soft)}
+.ae .message.user,.ae .message.candidate{background:#2f8be61c}
+.ae table.ae-t.sides{width:100%;table-layout:fixed;margin-top:4px}.ae .sides col.keys{width:110px}
+.ae table.ae-t.sides td,.ae table.ae-t.sides th{padding:1px 8px;vertical-align:top}
+.ae table.ae-t.sides td:first-child{padding:1px 6px;font-size:12px}
+.ae table.ae-t.sides td+td,.ae table.ae-t.sides th+th{border-left:1px solid var(--line)}
+.ae table.ae-t.sides th{padding-top:6px;font-size:14px}.ae .sides th div{font-size:12px}
+.ae table.ae-t.sides tr.top td{border-top:1px solid var(--line);padding-top:4px;padding-bottom:3px}
+.ae mark{color:inherit;padding:0;background:#e8820c3c;border-bottom:1px dashed var(--mine)}
+.ae .with-reference td:last-child mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
+.ae .verdict{border-left:3px solid var(--line);padding:2px 10px;margin:8px 0}.ae td.name{white-space:nowrap}
+.ae .group{border-top:1px solid var(--line);padding:3px 0}.ae .page{margin:10px 0 22px}
+.ae-page>.widget-html-content,.ae-label-page>.widget-html-content{min-width:0}
+"""
 _SCOPE = View(
     '<div class="ae tex2jax_ignore mathjax_ignore">{% if style %}<style>{{ style }}</style>{% endif %}{{ body }}</div>'
 )

@@ -254,8 +254,8 @@ def plot(runs: Runs, kind: Kind = "curve", metric: str | None = None) -> Figure:
     return figure
 
 
-def write_plots(runs: Named, folder: Path, metric: str | None = None) -> list[Path]:
-    "Save the plots of these runs as PNG files."
+def write_plots(runs: Named, folder: Path, metric: str | None = None) -> list[tuple[str, bytes]]:
+    "Save the plots of these runs as PNG files, and give their names and content."
     jobs = [(kind, kind, runs) for kind in _KINDS if kind != "confusion"]
     jobs += [(f"confusion-{run.name}", "confusion", {name: run}) for name, run in runs.items()]
     written = []
@@ -264,7 +264,7 @@ def write_plots(runs: Named, folder: Path, metric: str | None = None) -> list[Pa
             figure = _KINDS[kind](shown, metric)
         (folder / f"{stem}.png").unlink(missing_ok=True)
         if figure:
-            with replacing(path := folder / f"{stem}.png") as file:
-                file.write(figure._repr_png_())
-            written.append(path)
+            written.append((stem, figure._repr_png_()))
+            with replacing(folder / f"{stem}.png") as file:
+                file.write(written[-1][1])
     return written

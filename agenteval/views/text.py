@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 # %% ../../nbs/views/01_text.ipynb #30f11024
 def number(value: float | None, is_rate: bool, unit: str = "%") -> str:
     "A value as it is shown everywhere."
-    return "n/a" if value is None or value != value else f"{100 * value:.1f}{unit}" if is_rate else f"{value:,.2f}"
+    if value is None or value != value:
+        return "n/a"
+    return f"{100 * value:.1f}{unit}" if is_rate else f"{value:,.{2 if abs(value) < 100 else 0}f}"
 
 
 def span(low: float | None, high: float | None, is_rate: bool) -> str:
@@ -125,7 +127,7 @@ def bullets(heading: str, texts: list[str]) -> list[str]:
 
 
 def _row(label: str, value: str, interval: str, rest: str = "") -> str:
-    return f"  {label:<32}{value:>8}  {f'({interval})' * bool(interval):<18}{rest}".rstrip()
+    return f"  {label:<32}{value:>8}  {f'({interval})' * bool(interval):<17} {rest}".rstrip()
 
 
 def cost_text(summary: dict[str, Any]) -> str:

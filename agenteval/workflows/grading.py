@@ -28,6 +28,7 @@ from ..judges.judge import Judge
 from ..judges.judging import judge_units, run_units, write_results
 from ..store.files import write_csv, write_json
 from ..store.folder import RunFolder
+from ..views.report import write_comparison_report, write_run_report
 
 # %% ../../nbs/workflows/02_grading.ipynb #238ed0d2
 EVAL_TYPES = ("rule_check", "llm_msg", "llm_req")
@@ -76,6 +77,7 @@ def refresh_folder(root: Path) -> None:
             write_csv(analysis / "replay_and_tasks.csv", both)
         table = comparison(runs).astype(object)
         write_csv(analysis / "model_comparison.csv", table.where(table.notna(), None).to_dict("records"), COLUMNS)
+        write_comparison_report(list(runs.values()), analysis)
 
 
 def write_summary(folder: RunFolder) -> Run:
@@ -84,6 +86,7 @@ def write_summary(folder: RunFolder) -> Run:
     write_json(folder / "summary.json", summarize(results))
     run = load_run(folder.root, folder.name)
     run._results = results
+    write_run_report(run)
     return run
 
 # %% ../../nbs/workflows/02_grading.ipynb #958e6ade
