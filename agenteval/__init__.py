@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from agenteval.evaluator.equivalence import Equivalence as Equivalence
     from agenteval.explorer.explore import explore as explore
     from agenteval.formats.dataset import Dataset as Dataset
+    from agenteval.formats.dataset import load_trajectories as load_trajectories
     from agenteval.inference.checkpoint import Checkpoint as Checkpoint
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
@@ -51,7 +52,7 @@ _HOMES = {
     "errors": "AgentEvalError InputError",
     "evaluator.equivalence": "Equivalence",
     "explorer.explore": "explore",
-    "formats.dataset": "Dataset",
+    "formats.dataset": "Dataset load_trajectories",
     "inference.checkpoint": "Checkpoint",
     "inference.imported": "Predictions Recorded",
     "inference.model": "Endpoint",

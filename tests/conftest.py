@@ -5,13 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 from helpers import TOOLS, call, lines, save, says, trajectory
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import agenteval as ae
 from agenteval.cli.main import main
 from agenteval.inference import failures
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+quiet = [HealthCheck.function_scoped_fixture, HealthCheck.too_slow, HealthCheck.differing_executors]
+settings.register_profile(
+    "seeded", derandomize=True, suppress_health_check=quiet, deadline=None, max_examples=150, database=None
+)
 settings.load_profile("seeded")
 
 

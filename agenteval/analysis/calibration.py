@@ -13,7 +13,8 @@ import pandas as pd
 
 from .results import Results
 from ..errors import InputError
-from ..formats.sheets import Sheet, column_name, read_sheet
+from ..formats.json import column_name
+from ..formats.sheets import Sheet, read_sheet
 from ..judges.labels import read_label, stored_labels
 from ..stats.agreement import cohens_kappa
 from ..stats.corrected import corrected_mean

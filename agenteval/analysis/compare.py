@@ -30,6 +30,10 @@ def pair_warnings(a: Run, b: Run) -> Iterator[str]:
     settings = first.origin.settings, second.origin.settings
     changed = [key for key, value in settings[0].items() if settings[1].get(key, value) != value]
     changed += [key for key in ("parse_text_calls", "equivalence") if getattr(first, key) != getattr(second, key)]
+    trimmed = a.summary["steps"]["trimmed"] or b.summary["steps"]["trimmed"]
+    changed += ["how far histories were trimmed"] * bool(
+        trimmed and first.origin.context_length != second.origin.context_length
+    )
     if changed:
         yield f"The runs differ in {', '.join(changed)}."
     if kinds := [kind for kind, judge in first.judges.items() if second.judges.get(kind, judge).id != judge.id]:

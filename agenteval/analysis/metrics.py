@@ -39,6 +39,11 @@ class Metric:
     def is_rate(self) -> bool:
         return self.bounds == (0, 1)
 
+    @property
+    def untrusted(self) -> bool:
+        "Is it a judge's, with a caveat? Then no decision may rest on it."
+        return bool(self.judge and self.caveats)
+
     def parts(self, table: pd.DataFrame) -> tuple[Floats, Floats]:
         "What each row adds to the numerator and to the denominator."
         values = table[self.column].to_numpy(float, na_value=np.nan)

@@ -80,7 +80,7 @@ def _warnings(runs: dict[str, Run]) -> Iterator[str]:
 
 
 def _text(metric: Metric, best: str, tied: list[str], alone: bool) -> str:
-    if metric.caveats:
+    if metric.untrusted:
         return f"No recommendation: {metric.label} is {' and '.join(metric.caveats)}. Choose another --primary_metric."
     if alone:
         return f"{best} is the only run."
@@ -118,7 +118,7 @@ def recommend(*runs: Runs, metric: str | None = None, baseline: Run | str | None
     differences = against(best, every_pair=True)
     tied = list(differences["model_b"][differences["verdict"] == "unclear"])
     text, shown = _text(chosen, best, tied, len(names) == 1), against(base, every_pair=False) if base else differences
-    winner = None if chosen.caveats else best
+    winner = None if chosen.untrusted else best
     return Recommendation(
         chosen.name, winner, tied if winner else [], text, values, shown, list(_warnings(named)), chosen
     )

@@ -6,6 +6,7 @@
 __all__ = ['Filter', 'Selector', 'by_cause', 'export_steps']
 
 # %% ../../nbs/analysis/13_selection.ipynb #16a1daea
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,7 +56,7 @@ class Filter:
     outcome: str = ""
     tool: str = ""
     trajectory: str = ""
-    score: float | None = None
+    score: float = math.inf
     text: str = ""
 
 
@@ -77,6 +78,7 @@ class Selector:
                 raise InputError(f"{baseline.name} shares no step or task with {results.name}.")
             was = before["passed"].reindex(rows.index)
             self.shows |= {"broke": was & ~passed, "fixed": ~was & passed}
+            rows["cause"] = rows["cause"].mask(self.shows["fixed"].fillna(False), "fixed: " + before["cause"])
 
     def _texts(self) -> Iterator[tuple[str, str, str]]:
         stored = self.results.stored
@@ -111,7 +113,7 @@ class Selector:
         if name := wanted.trajectory.strip():
             names = [one for one in self.results.stored.testset.entries if name in one]
             keep &= rows["trajectory_id"].isin([name] if name in names else names)
-        if wanted.score is not None:
+        if wanted.score < math.inf:
             keep &= (rows["score"].astype("Float64") <= wanted.score).fillna(False).astype(bool)
         if text := wanted.text.strip().lower():
             keep &= pd.Series([text in asked or text in said for asked, said in self._searchable], rows.index)

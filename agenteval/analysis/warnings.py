@@ -15,6 +15,7 @@ from .results import Results
 from .task_summary import task_warnings
 from ..errors import excerpt
 from ..evaluator.checks import CheckResult
+from ..formats.dataset import note_lines
 from ..store.files import read_lines
 
 # %% ../../nbs/analysis/06_warnings.ipynb #6c95c5d9
@@ -24,8 +25,10 @@ def _coverage(steps: pd.DataFrame, settings: dict[str, Any], context: int | None
         limit = f" of {context:,} tokens" if context else ""
         yield (
             f"{count} of {total} steps did not fit the context{limit} and are in no score, which favours early steps. "
-            "Raise --max_model_len if the model allows."
+            "Raise --max_model_len if the model allows, or give --on_overflow trim."
         )
+    if count := steps["trimmed"].sum():
+        yield f"{count} of {total} steps had their history trimmed, so the candidate saw less than the reference."
     if count := counts.get("error"):
         first = excerpt(str(steps.loc[steps["status"] == "error", "cause"].iloc[0]))
         yield f"{count} of {total} requests failed and are in no score. The same command retries them. First: {first}"
@@ -86,5 +89,5 @@ def run_warnings(results: Results) -> list[str]:
         *warnings,
         *_judges(results),
         *manifest.adjustments,
-        *(f"{note[0].upper()}{note[1:]}: {n}." for note, n in manifest.notes.items()),
+        *note_lines(manifest.notes),
     ]

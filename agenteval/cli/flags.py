@@ -49,7 +49,12 @@ def _vllm(parser: argparse.ArgumentParser) -> None:
 # %% ../../nbs/cli/01_flags.ipynb #9b2f2710
 def _data(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the test set").add_argument
-    add("--tools", metavar="FILE", help="tool definitions for trajectories that have none")
+    formats = "openai, anthropic, claude-code, codex, responses, sharegpt, ms-swift or atif"
+    add("--format", metavar="NAME", help=f"{formats} (default: by shape)")
+    add("--tools", metavar="FILE", help="tool definitions for trajectories that have none, or claude-code")
+    add("--system_prompt", metavar="TEXT", help="for trajectories that have none; a file's name, or the text")
+    add("--reference_model", metavar="TEXT", help="only trajectories whose model's name holds this, such as opus")
+    add("--skip_bad_lines", action="store_true", help="count a line that cannot be read, and go on")
     add("--steps", choices=["all", "last"], default="all", help="which steps of each trajectory (default: all)")
     add("--limit", type=int, metavar="N", help="only the first N trajectories")
 
@@ -86,7 +91,15 @@ def _comparison(parser: argparse.ArgumentParser) -> None:
 # %% ../../nbs/cli/01_flags.ipynb #4a3a8448
 def _run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output_dir", required=True, metavar="DIR", help="root of the results")
-    parser.add_argument("--data_path", metavar="PATH", help="the test set; without it, stored replies are graded again")
+    parser.add_argument(
+        "--data_path", metavar="PATH", help="a file, folder or glob; without it, stored replies are graded again"
+    )
+    parser.add_argument(
+        "--on_overflow",
+        choices=["skip", "trim"],
+        default="skip",
+        help="for a history that does not fit (default: skip)",
+    )
     _candidate(parser, replay=True)
     for add_flags in (_data, _grading, _judge, _comparison, _vllm):
         add_flags(parser)
@@ -125,6 +138,27 @@ def _calibrate(parser: argparse.ArgumentParser) -> None:
     add("--group", metavar="COLUMNS", help="without a run: the columns that name a row's trajectory or task")
 
 
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help="files, folders or globs")
+    add("--max_model_len", type=int, default=65536, metavar="N", help="the context to count against (default: 65536)")
+    add("--output_length", type=int, default=1024, metavar="N", help="the reply limit to count against (default: 1024)")
+    add("--train_data", metavar="PATH", help="training data, to look for the test trajectories in")
+    _data(parser)
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help="files, folders or globs")
+    add("--output", required=True, metavar="FILE", help="the test set to write")
+    add("--sample", type=int, metavar="N", help="keep N trajectories, chosen at random")
+    add("--seed", type=int, default=0, metavar="N", help="of the sample and the split (default: 0)")
+    add("--train_output", metavar="FILE", help="split, and write the training part here")
+    add("--test_fraction", type=float, metavar="F", help="the test part of a split (default: 0.1)")
+    add("--overwrite", action="store_true", help="replace files that exist")
+    _data(parser)
+
+
 def _demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output_dir", default="agenteval-demo", metavar="DIR", help="(default: agenteval-demo)")
 
@@ -134,6 +168,8 @@ _COMMANDS = {
     "tasks": (_tasks, "let a candidate work on whole tasks", "--suite NAME_OR_FILE [options]"),
     "compare": (_compare, "say which run is better", "--output_dir DIR [RUN ...] [options]"),
     "calibrate": (_calibrate, "check a judge against human labels", "--labels FILE [--output_dir DIR] [options]"),
+    "inspect": (_inspect, "describe a test set before any GPU time is spent", "DATA [options]"),
+    "convert": (_convert, "write logs or training data in our form", "DATA --output FILE [options]"),
     "demo": (_demo, "grade two recorded models; needs no GPU or key", "[--output_dir DIR]"),
 }
 

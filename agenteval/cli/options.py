@@ -22,9 +22,7 @@ from ..inference.pool import run_sync
 from ..judges.judge import Judge, judge_endpoint
 
 # %% ../../nbs/cli/02_options.ipynb #c4af010f
-_VLLM = (
-    "max_model_len tensor_parallel_size data_parallel_size tool_call_parser reasoning_parser chat_template vllm_args"
-)
+_VLLM = "tensor_parallel_size data_parallel_size tool_call_parser reasoning_parser chat_template vllm_args"
 
 
 def pick(flags: Namespace, names: str) -> dict[str, Any]:
@@ -52,7 +50,7 @@ def _price(text: str | None, flag: str) -> list[float] | None:
 
 def _sampling(flags: Namespace) -> dict[str, Any]:
     more = {"extra_body": json_object(flags.extra_body, "--extra_body"), "price": _price(flags.price, "--price")}
-    return pick(flags, "temperature output_length seed timeout") | more
+    return pick(flags, "temperature output_length seed timeout max_model_len") | more
 
 
 def judge(flags: Namespace) -> Judge | None:
@@ -112,10 +110,10 @@ def model(flags: Namespace) -> Model | None:
 def candidate(flags: Namespace) -> Candidate | None:
     "The candidate of a replay."
     if flags.predictions:
-        return Predictions(flags.predictions, output_length=flags.output_length)
+        return Predictions(flags.predictions, **pick(flags, "output_length skip_bad_lines"))
     return Recorded() if flags.recorded else model(flags)
 
 
-def dataset(flags: Namespace, path: str) -> Dataset:
+def dataset(flags: Namespace, path: str | list[str]) -> Dataset:
     "The test set at `path`, to be read as the flags say."
-    return Dataset(path, **pick(flags, "tools steps limit"))
+    return Dataset(path, **pick(flags, "format tools system_prompt reference_model skip_bad_lines steps limit"))

@@ -34,7 +34,7 @@ def gate_baseline(flags: Namespace) -> Run | None:
             find_metric({metric.name: metric for metric in RULE_METRICS}, flags.primary_metric)
         return None
     baseline = named_run(flags.fail_if_worse_than, flags.output_dir)
-    if (metric := primary_metric(gather(baseline), flags.primary_metric)).caveats:
+    if (metric := primary_metric(gather(baseline), flags.primary_metric)).untrusted:
         raise InputError(f"{metric.name} is {' and '.join(metric.caveats)}, so --fail_if_worse_than cannot rest on it.")
     return baseline
 
@@ -86,7 +86,8 @@ def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run
             print(f"Plots: {len(plots)} files in {folder}")
         if len(ranked) > 1 and flags.output_dir:
             if plots or flags.primary_metric:
-                write_comparison_report(load_runs(folder.parent), folder, flags.primary_metric, plots)
+                shared = [plot for plot in plots if not plot[0].startswith("confusion")]
+                write_comparison_report(load_runs(folder.parent), folder, flags.primary_metric, shared)
             print(f"Comparison report: {folder / 'report.html'}")
     except InputError as error:
         if flags.command == "compare":

@@ -6,6 +6,7 @@
 __all__ = ['Browser', 'Explorer', 'explore']
 
 # %% ../../nbs/explorer/02_explore.ipynb #14b1a646
+import math
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def _controls(selector: Selector) -> dict[str, Any]:
         return [("any", ""), *((name[:60], name) for name in names[:500])]
 
     limits = [0.0, 0.25, 0.5, 0.75] if selector.results.is_tasks else [1, 2, 3, 4]
-    scores = [("any", None), *((f"at most {limit:g}", limit) for limit in limits)]
+    scores = [("any", math.inf), *((f"at most {limit:g}", limit) for limit in limits)]
     controls = {
         "show": widgets.Dropdown(options=list(selector.shows)),
         "outcome": widgets.Dropdown(options=either(list(selector.rows["outcome"].value_counts().index))),
@@ -73,7 +74,8 @@ class Browser(widgets.VBox):  # type: ignore[misc]
         counts = [("", len(self._filtered)), *list(self._groups.items())[:300]]
         self.causes.unobserve_all("value")
         self.causes.options = [(f"{cause or 'All causes'}, {n:,} {unit}{'s' * (n != 1)}", cause) for cause, n in counts]
-        self.causes.value = ""
+        for index in (None, 0):  # The browser forgets its selection with the options, and must hear of a change.
+            self.causes.index = index
         self.causes.observe(lambda _: self._choose(), "value")
         self._choose()
 

@@ -76,7 +76,7 @@ def read_messages(raws: Any, notes: Counter[str]) -> list[Message]:
     return messages
 
 # %% ../../nbs/formats/04_chat.ipynb #df90d7cb
-_KNOWN = {"id", "model", "tools", "functions", "messages", "steps", "group", "trial", "metadata"}
+_KNOWN = {"id", "model", "tools", "functions", "messages", "steps", "group", "trial", "metadata", "inferred_tools"}
 
 
 def _picked_steps(steps: Any, count: int) -> list[int] | None:
@@ -99,6 +99,8 @@ def read_trajectory(row: Any, default_id: str, notes: Counter[str]) -> Trajector
         group=text_of(row.get("group")) or None,
         trial=row["trial"] if type(row.get("trial")) is int else 0,
     )
+    if isinstance(inferred := row.get("inferred_tools"), list):
+        trajectory.inferred_tools = list(map(text_of, inferred))
     trajectory.steps = _picked_steps(row.get("steps"), len(trajectory.positions()))
     nested = row.get("metadata") or {}
     trajectory.metadata = {key: value for key, value in row.items() if key not in _KNOWN}

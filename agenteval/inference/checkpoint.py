@@ -27,7 +27,6 @@ class Serving(Model):
     "How vLLM is to serve a checkpoint."
 
     host: Host = field(default_factory=Host)
-    max_model_len: int | None = None
     tensor_parallel_size: int | None = None
     data_parallel_size: int | None = None
     tool_call_parser: str | None = None
@@ -38,7 +37,7 @@ class Serving(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for flag in ("max_model_len", "tensor_parallel_size", "data_parallel_size", "startup_timeout"):
+        for flag in ("tensor_parallel_size", "data_parallel_size", "startup_timeout"):
             if (value := getattr(self, flag)) is not None and not value > 0:
                 raise InputError(f"--{flag} must be more than 0.")
         try:

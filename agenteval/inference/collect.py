@@ -6,6 +6,7 @@
 __all__ = ['Candidate', 'run_name', 'origin_of', 'candidate_origin', 'new_manifest', 'note_server', 'collect']
 
 # %% ../../nbs/inference/20_collect.ipynb #a12dba32
+import dataclasses
 import re
 from collections import Counter
 from pathlib import Path
@@ -21,7 +22,7 @@ from .client import Client, listed_models
 from .imported import Predictions, Recorded
 from .model import OUTPUT_LENGTH, Endpoint, Model
 from .pool import run_sync
-from .replay import pending, replay
+from .replay import Asking, pending, replay
 from ..records import Origin, digest
 from ..store.files import write_lines
 from ..store.folder import Manifest, RunFolder, claim, default_name, writing
@@ -34,7 +35,8 @@ def run_name(candidate: Candidate, testset_name: str) -> str:
     "What a run is called unless the user says otherwise."
     if isinstance(candidate, Model):
         return default_name(candidate.name)
-    return default_name(Path(candidate.path if isinstance(candidate, Predictions) else testset_name).stem)
+    name = Path(candidate.path).name if isinstance(candidate, Predictions) else testset_name
+    return default_name(Path(name.removesuffix(".gz")).stem)
 
 
 def _without_secrets(value: Any) -> Any:
@@ -51,7 +53,9 @@ def origin_of(model: Model) -> Origin:
         listed = run_sync(listed_models(model)).get(model.model, {})
         root, length = listed.get("root"), listed.get("max_model_len")
         origin.fingerprint = digest(root) if root and root != model.model else None
-        origin.context_length = length if isinstance(length, int) else None
+        origin.context_length = (
+            min(length, origin.context_length or length) if type(length) is int else origin.context_length
+        )
     origin.settings |= {"temperature": model.temperature, "output_length": model.output_length or OUTPUT_LENGTH}
     origin.settings |= {"seed": model.seed, "extra_body": _without_secrets(model.extra_body)}
     origin.price = None if model.price is None else [float(price) for price in model.price]
@@ -89,13 +93,23 @@ def note_server(manifest: Manifest, client: Client) -> None:
 
 # %% ../../nbs/inference/20_collect.ipynb #098deaeb
 def _replay(
-    folder: RunFolder, manifest: Manifest, earlier: Manifest | None, testset: StoredTestSet, model: Model, slots: int
+    folder: RunFolder,
+    manifest: Manifest,
+    earlier: Manifest | None,
+    testset: StoredTestSet,
+    model: Model,
+    asking: Asking,
 ) -> None:
-    todo = set(testset.step_keys())
+    todo, asking = set(testset.step_keys()), dataclasses.replace(asking, context=manifest.origin.context_length)
     if earlier:
-        now, before = manifest.origin.context_length, earlier.origin.context_length
+        now, before = asking.context, earlier.origin.context_length
         with folder.replies() as replies:
-            todo = pending(testset, replies, retry_overflow=not now or not before or now > before)
+            stale = (
+                {reply.key for reply in replies if reply.trimmed} & todo if now and before and now > before else set()
+            )
+            todo = stale | pending(
+                testset, replies, retry_overflow=asking.trim or not now or not before or now > before
+            )
         manifest.notes = earlier.notes | manifest.notes if earlier.testset == testset.hash else manifest.notes
     if not todo:
         folder.save(manifest)
@@ -106,13 +120,13 @@ def _replay(
         client = Client(endpoint)
         try:
             with folder.replies() as replies:
-                manifest.notes |= run_sync(replay(testset, todo, client, replies, slots))
+                manifest.notes |= run_sync(replay(testset, todo, client, replies, asking))
         finally:
             note_server(manifest, client)
             folder.save(manifest)
 
 
-def collect(folder: RunFolder, dataset: Dataset, candidate: Candidate, overwrite: bool, concurrency: int) -> None:
+def collect(folder: RunFolder, dataset: Dataset, candidate: Candidate, overwrite: bool, asking: Asking) -> None:
     "Store the test set, and the candidate's reply to each of its steps. The caller holds the run's lock."
     notes: Counter[str] = Counter()
     origin = candidate_origin(candidate)
@@ -121,7 +135,7 @@ def collect(folder: RunFolder, dataset: Dataset, candidate: Candidate, overwrite
     manifest = new_manifest(origin, folder.name, earlier, testset.hash, dataset.name)
     manifest.notes = dict(notes)
     if isinstance(candidate, Model):
-        return _replay(folder, manifest, earlier, testset, candidate, concurrency)
+        return _replay(folder, manifest, earlier, testset, candidate, asking)
     with writing(folder, manifest, fresh=True):
         write_lines(folder.replies_path, candidate.replies(testset, notes))
         folder.save(replace(manifest, notes=dict(notes)))

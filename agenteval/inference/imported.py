@@ -16,7 +16,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ..errors import InputError, excerpt
-from ..formats.json import rows
+from ..formats.json import complain, rows, with_keys
 from ..formats.messages import read_reply, read_usage, text_of
 from ..records import Completion, Origin, Reply, completed
 from ..store.testset import StoredTestSet
@@ -33,6 +33,9 @@ class Recorded:
         return (Reply.to(step, Completion(message=step.reference)) for steps in testset for step in steps)
 
 # %% ../../nbs/inference/08_imported.ipynb #7828b65f
+_KEYS = frozenset({"trajectory_id", "step", "message", "finish_reason"})
+
+
 def _place(row: Any) -> tuple[str, int]:
     if not isinstance(row, dict) or row.get("trajectory_id") is None:
         raise ValueError('expected a JSON object with "trajectory_id", "step" and "message"')
@@ -64,6 +67,7 @@ class Predictions:
     path: str | Path
     _: KW_ONLY
     output_length: int | None = None
+    skip_bad_lines: bool = False
 
     def origin(self) -> Origin:
         try:
@@ -76,9 +80,9 @@ class Predictions:
     def replies(self, testset: StoredTestSet, notes: Counter[str]) -> Iterator[Reply]:
         seen: dict[str, int] = {}
         strays = []
-        for where, number, row in rows(Path(self.path).expanduser(), notes):
+        for where, number, row in rows(Path(self.path).expanduser(), notes, self.skip_bad_lines):
             try:
-                trajectory_id, step = _place(row)
+                trajectory_id, step = _place(row := with_keys(row, _KEYS))
                 entry = testset.entries.get(trajectory_id)
                 if entry is None or (key := entry.keys.get(step)) is None:
                     if entry is None or not 0 <= step < entry.step_count:
@@ -88,7 +92,8 @@ class Predictions:
                     raise ValueError(f"{excerpt(trajectory_id)} step {step} already has a reply on line {first}")
                 completion = _completion(row, self.output_length, notes)
             except ValueError as error:
-                raise InputError(f"{where}: {error}") from None
+                complain(where, error, notes, self.skip_bad_lines)
+                continue
             yield Reply(trajectory_id, step, key, entry.group, entry.trial, **asdict(completion))
         examples = "; ".join(strays[:3]) + ("; …" if len(strays) > 3 else "")
         if not seen:

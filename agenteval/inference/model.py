@@ -35,8 +35,11 @@ class Model(ABC):
     extra_body: dict[str, Any] = field(default_factory=dict, repr=False)
     timeout: float = 600.0
     price: Sequence[float] | None = None
+    max_model_len: int | None = None
 
     def __post_init__(self) -> None:
+        if self.max_model_len is not None and self.max_model_len < 1:
+            raise InputError("--max_model_len must be more than 0.")
         if self.output_length is not None and self.output_length < 1:
             raise InputError("--output_length must be at least 1.")
         if not self.timeout > 0:
@@ -138,7 +141,7 @@ class Endpoint(Model):
         return self.model.rstrip("/").rpartition("/")[2]
 
     def origin(self) -> Origin:
-        return Origin(kind="endpoint", model=self.model, provider=self.provider)
+        return Origin(kind="endpoint", model=self.model, provider=self.provider, context_length=self.max_model_len)
 
     def serve(self, log: Path) -> AbstractContextManager["Endpoint"]:
         return nullcontext(self)

@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, excerpt
-from ..formats.json import rows
-from ..formats.sheets import column_name
+from ..formats.json import column_name, rows
 from ..resources import DATA
 from .task import Task
 

@@ -151,7 +151,7 @@ _TABLE = View(
 <div class="code">{{ text(fault.against) }}</div></details>
 {% endif %}{% else %}<i class="dim">no call</i>{% endif %}</td>{% endfor %}</tr>
 {% for key, cells in rows %}
-<tr><td class="dim">{{ key }}</td>
+<tr{% if key %} class="key"{% endif %}><td class="dim">{{ key }}</td>
 {% for cell in cells %}<td><div class="code">{{ text(cell) }}</div></td>{% endfor %}</tr>
 {% endfor %}{% endfor %}
 </table>{% if more > 0 %}<p class="dim">{{ more }} more calls are not shown; run.calls has them.</p>{% endif %}

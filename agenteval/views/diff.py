@@ -24,7 +24,7 @@ _UNSEEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\xa0\xad\u2000-\u200f\u202
 
 def plain(text: str, limit: int) -> Side:
     "A text without its middle if it is long, and with characters that have no shape spelled out."
-    if len(text) <= limit:
+    if len(text) <= limit + 60:
         return [Piece("same", _UNSEEN.sub(lambda found: f"‹U+{ord(found[0]):04X}›", text))] if text else []
     gap = Piece("note", f" … {len(text) - limit:,} characters … ")
     return [*plain(text[: limit // 2], limit), gap, *plain(text[len(text) - limit // 2 :], limit)]

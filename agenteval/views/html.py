@@ -61,6 +61,8 @@ _STYLE += """
 .ae table.ae-t.sides td+td,.ae table.ae-t.sides th+th{border-left:1px solid var(--line)}
 .ae table.ae-t.sides th{padding-top:6px;font-size:14px}.ae .sides th div{font-size:12px}
 .ae table.ae-t.sides tr.top td{border-top:1px solid var(--line);padding-top:4px;padding-bottom:3px}
+.ae table.ae-t.sides tr.key td{border-top:1px dotted var(--line)}
+.ae .argument{display:inline-block;vertical-align:top;margin-left:12px}
 .ae mark{color:inherit;padding:0;background:#e8820c3c;border-bottom:1px dashed var(--mine)}
 .ae .with-reference td:last-child mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
 .ae .verdict{border-left:3px solid var(--line);padding:2px 10px;margin:8px 0}.ae td.name{white-space:nowrap}

@@ -29,7 +29,7 @@ _MESSAGES = View(
 {% for role, content, calls in messages %}<div class="message {{ role }}"><span class="dim">{{ role }}</span><div>
 {% if content %}<div class="{{ 'code' if role == 'tool' else 'prose' }} short">{{ text(content) }}</div>{% endif %}
 {% for name, arguments, broken in calls %}<div class="code short"><b>{{ name }}</b>{% for key, value in arguments %}
- <span class="dim">{{ key }}</span> {{ text(value) }}{% endfor %}</div>
+<span class="argument"><span class="dim">{{ key }}:</span> {{ text(value) }}</span>{% endfor %}</div>
 {% for line in broken %}<p class="warn">{{ line }}</p>{% endfor %}{% endfor %}
 {% if not content and not calls %}<i class="dim">empty</i>{% endif %}</div></div>
 {% endfor %}"""
@@ -55,10 +55,9 @@ _HISTORY = View("""
 """)
 
 
-def _folded(messages: Sequence[Message], most: int, limit: int) -> tuple[str, Markup] | None:
-    title = f"{len(messages):,} earlier message{'s' * (len(messages) > 1)}" + f", of which the last {most}" * (
-        len(messages) > most
-    )
+def _folded(messages: Sequence[Message], when: str, most: int, limit: int) -> tuple[str, Markup] | None:
+    title = f"{len(messages):,} message{'s' * (len(messages) > 1)} {when} the request"
+    title += f" (the last {most} are here)" * (len(messages) > most)
     return (title, conversation(messages[-most:], limit)) if messages else None
 
 
@@ -69,9 +68,9 @@ def _history(messages: list[Message], most: int, limit: int) -> Markup:
     last = max((place for place in range(end, len(messages)) if messages[place].role == "assistant"), default=end)
     last = max(last, len(messages) - 6)
     return _HISTORY(
-        before=_folded(messages[:start], most, limit // 4),
+        before=_folded(messages[:start], "before", most, limit // 4),
         request=conversation(messages[start:end], limit),
-        between=_folded(messages[end:last], most, limit // 4),
+        between=_folded(messages[end:last], "after", most, limit // 4),
         latest=conversation(messages[last:], limit // 2),
     )
 
@@ -82,7 +81,8 @@ _PAGE = View("""
 {% for line in lines if line %}<p class="dim">{{ line }}</p>{% endfor %}{% for part in parts %}{{ part }}{% endfor %}
 {% for heading, scores, reason in verdicts %}<div class="verdict"><b>{{ heading }}</b>
 {% for name, score in scores.items() %}
-<span class="tag">{{ name }}: {{ "unknown" if score is none else score }}</span>{% endfor %}
+<span class="tag">{{ name }}:
+{{ "unknown" if score is none else score|round(2) if score is float else score }}</span>{% endfor %}
 <div class="prose short">{{ reason[:4000] }}</div></div>{% endfor %}
 """)
 _JUDGES = {"outcome": "Outcome judge", "llm_msg": "Step judge", "llm_req": "Request judge"}
@@ -175,7 +175,7 @@ def request_page(results: Results, trajectory_id: str, request: int) -> Markup:
         if replay and (reply := replies.get(place)) and reply.message:
             shown.append(Message("candidate", reply.message.content, reply.message.tool_calls))
         shown.append(messages[place])
-    earlier = _folded(messages[: numbers.index(request)], 200, 1000)
+    earlier = _folded(messages[: numbers.index(request)], "before", 200, 1000)
     page = _HISTORY(before=earlier, request=conversation(shown, 2000), between=None, latest="")
     lines = ["Score the candidate's steps only. They never ran: the rest is the reference's history." * replay]
     return _PAGE(title=f"{trajectory_id[:200]}, request {request}", tags=[], lines=lines, parts=[page], verdicts=[])

@@ -79,7 +79,8 @@ def _heading(summary: dict[str, Any], section: str, key: str) -> str | None:
     if section == "checks":
         return "Your checks"
     if key in ("tool_validity_rate", "tool_call_required_em_rate", "tool_schema_validity_rate"):
-        return "Against the tool definitions"
+        inferred = summary["rule_check"]["inferred_schema_calls"]
+        return "Against the tool definitions" + f" (inferred_schema in {inferred:,} calls)" * bool(inferred)
     if summary["origin"]["kind"] in ("recorded", "tasks"):
         return None
     return f"Against the reference ({excerpt(', '.join(summary['testset']['reference_models']), 80) or 'unnamed'})"
@@ -162,7 +163,8 @@ def recommendation_text(choice: "Recommendation") -> str:
             _row(row["model"], number(row["value"], rate), span(row["low"], row["high"], rate), f"n={row['n']:,g}")
         ]
     pairs = [
-        f"{row['sentence']}; {row['won']} won, {row['lost']} lost" for row in choice.differences.to_dict("records")
+        f"{row['model_b']} ({row['won']} won, {row['lost']} lost): {row['sentence']}"
+        for row in choice.differences.to_dict("records")
     ]
     lines += bullets(f"Against {choice.differences['model_a'].iloc[0]}", pairs) if pairs else []
     return "\n".join([*lines, *bullets("Warnings", choice.warnings), "", choice.text])

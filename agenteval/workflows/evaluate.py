@@ -9,6 +9,7 @@ __all__ = ['prepare', 'evaluate', 'dry_run']
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -16,11 +17,12 @@ from ..analysis.run import Run, only_run
 from ..errors import AgentEvalError, InputError, file_errors, notify
 from ..evaluator.checks import Checks, named_checks
 from ..evaluator.equivalence import Equivalence
-from ..formats.dataset import Dataset, Source
+from ..formats.dataset import Dataset, Source, as_dataset
 from ..inference.collect import Candidate, collect, run_name
 from ..inference.imported import Predictions, Recorded
 from ..inference.model import Model
 from ..inference.pool import CONCURRENCY
+from ..inference.replay import Asking
 from ..judges.judge import Judge, as_judge
 from ..store.folder import RunFolder, difference
 from .dry_run import planned_requests
@@ -47,7 +49,7 @@ def prepare(
         raise InputError("Give a candidate: ae.Endpoint(…), ae.Checkpoint(…), ae.Predictions(…) or ae.Recorded().")
     if grading.lacking:
         notify(f"{grading.lacking} Everything else goes ahead, and the verdicts can be added later.")
-    root, dataset = Path(output_dir).expanduser(), data if data is None or isinstance(data, Dataset) else Dataset(data)
+    root, dataset = Path(output_dir).expanduser(), None if data is None else as_dataset(data)
     if dataset and model:
         return RunFolder(root, name or run_name(model, dataset.name)), dataset
     return _stored_run(root, name, model), None
@@ -64,19 +66,22 @@ def evaluate(
     checks: Checks = (),
     equivalence: Equivalence | None = None,
     parse_text_calls: bool | None = None,
+    on_overflow: Literal["skip", "trim"] = "skip",
     concurrency: int = CONCURRENCY,
     overwrite: bool = False,
 ) -> Run:
     "Get a candidate's reply to each step of a test set, and grade it. Without `data`, grade the stored replies again."
     grading = Grading(eval_type, named_checks(checks), equivalence, parse_text_calls, concurrency)
     grading.judge = as_judge(judge) if grading.kinds else None
+    if on_overflow not in ("skip", "trim"):
+        raise InputError("--on_overflow is skip or trim.")
     if judge and not grading.kinds:
         notify("The judge is not used. Add --eval_type llm_msg or llm_req.")
     folder, dataset = prepare(data, model, output_dir, name, grading)
     with file_errors(), folder.locked():
         try:
             if dataset and model:
-                collect(folder, dataset, model, overwrite, concurrency)
+                collect(folder, dataset, model, overwrite, Asking(concurrency, on_overflow == "trim"))
         except AgentEvalError as error:
             if not isinstance(error, InputError) and folder.ungraded:
                 grade(folder, Grading(parse_text_calls=parse_text_calls, equivalence=equivalence))
