@@ -25,12 +25,14 @@ if TYPE_CHECKING:
     from agenteval.formats.dataset import Dataset as Dataset
     from agenteval.formats.dataset import load_trajectories as load_trajectories
     from agenteval.inference.checkpoint import Checkpoint as Checkpoint
+    from agenteval.inference.checkpoint import serve as serve
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
     from agenteval.inference.model import Endpoint as Endpoint
     from agenteval.judges.judge import Judge as Judge
     from agenteval.judges.verdicts import Verdict as Verdict
     from agenteval.judges.verdicts import parse_verdict as parse_verdict
+    from agenteval.remote.ssh import Remote as Remote
     from agenteval.stats.agreement import cohens_kappa as cohens_kappa
     from agenteval.stats.intervals import rate_interval as rate_interval
     from agenteval.stats.paired import paired_difference as paired_difference
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from agenteval.workflows.evaluate import dry_run as dry_run
     from agenteval.workflows.evaluate import evaluate as evaluate
     from agenteval.workflows.run_tasks import run_task_eval as run_task_eval
+    from agenteval.workflows.sweep import sweep as sweep
 
 # %% ../nbs/00_api.ipynb #64e8bf54
 _HOMES = {
@@ -53,11 +56,12 @@ _HOMES = {
     "evaluator.equivalence": "Equivalence",
     "explorer.explore": "explore",
     "formats.dataset": "Dataset load_trajectories",
-    "inference.checkpoint": "Checkpoint",
+    "inference.checkpoint": "Checkpoint serve",
     "inference.imported": "Predictions Recorded",
     "inference.model": "Endpoint",
     "judges.judge": "Judge",
     "judges.verdicts": "Verdict parse_verdict",
+    "remote.ssh": "Remote",
     "stats.agreement": "cohens_kappa",
     "stats.intervals": "rate_interval",
     "stats.paired": "paired_difference",
@@ -68,6 +72,7 @@ _HOMES = {
     "workflows.calibrate": "calibrate",
     "workflows.evaluate": "evaluate dry_run",
     "workflows.run_tasks": "run_task_eval",
+    "workflows.sweep": "sweep",
 }
 
 

@@ -17,6 +17,7 @@ from . import options
 from .verdict import conclude, gate, gate_baseline, named_run, peers
 from ..errors import InputError, notify
 from ..formats.dataset import Dataset
+from ..inference.checkpoint import Checkpoint
 from ..inference.imported import Recorded
 from ..store.folder import run_names
 from ..tasks.agent import agent
@@ -30,6 +31,7 @@ from ..workflows.grading import Grading, refresh_folder
 from ..workflows.inspection import describe, overlap
 from ..workflows.offline import offline
 from ..workflows.run_tasks import run_task_eval
+from ..workflows.sweep import sweep, sweep_text
 
 # %% ../../nbs/cli/04_commands.ipynb #e027ac7c
 def show(run: Run) -> int:
@@ -66,13 +68,28 @@ def finish(flags: Namespace, runs: list[Run], grading: Grading, baseline: Run | 
         print(side_by_side_text(both), end="\n\n")
     for run in runs if grading.lacking else ():
         notify(f"{grading.lacking} To add the verdicts to the stored replies:\n  {_judge_command(flags, run)}")
-    return max(bool(grading.lacking), gate(baseline, runs, flags.primary_metric) if baseline else 0)
+    return max(int(bool(grading.lacking)), gate(baseline, runs, flags.primary_metric) if baseline else 0)
 
 # %% ../../nbs/cli/04_commands.ipynb #10a3b7ee
+def _sweep(flags: Namespace, grading: Grading, baseline: Run | None) -> int:
+    if not flags.model_dir or not flags.data_path or flags.dry_run:
+        raise InputError("--checkpoints, --watch and --ray need --model_dir and --data_path, and have no --dry_run.")
+    settings = options.pick(flags, "name eval_type parse_text_calls on_overflow concurrency overwrite")
+    settings |= options.pick(flags, "watch watch_timeout ray gpus_per_model") | {"judge": grading.judge}
+    training, data = Checkpoint(flags.model_dir, **options.serving(flags)), options.dataset(flags, flags.data_path)
+    done = sweep(data, training, flags.output_dir, checkpoints=flags.checkpoints or "all", **settings)
+    statuses, flags.plot = [show(run) for run in done], True
+    print(sweep_text(done, flags.primary_metric), end="\n\n")
+    return max(*statuses, int(bool(done.failures)), finish(flags, done.runs, grading, baseline) if done.runs else 1)
+
+
 def run(flags: Namespace) -> int:
     "`agenteval run`"
-    candidate, baseline, grading = options.candidate(flags), gate_baseline(flags), Grading(flags.eval_type)
+    baseline, grading = gate_baseline(flags), Grading(flags.eval_type)
     grading.judge = options.judge(flags) if grading.kinds or flags.model else None
+    if flags.checkpoints or flags.watch or flags.ray:
+        return _sweep(flags, grading, baseline)
+    candidate = options.candidate(flags)
     if flags.data_path and candidate is None:
         hint = " (--model names the judge.)" * bool(flags.model)
         raise InputError(f"Give a candidate: --model_path, --model_dir, --endpoint, --predictions or --recorded.{hint}")

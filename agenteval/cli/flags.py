@@ -18,7 +18,9 @@ def _candidate(parser: argparse.ArgumentParser, replay: bool) -> None:
     one_of, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
     one_of("--model_path", metavar="PATH", help="a checkpoint folder or hub id, served by a vLLM that we start")
     one_of("--model_dir", metavar="DIR", help="the latest complete checkpoint-N in this folder")
-    one_of("--endpoint", metavar="URL", help="an OpenAI-compatible server that is already up")
+    one_of(
+        "--endpoint", action="append", metavar="URL", help="an OpenAI-compatible server; repeat it to share the work"
+    )
     if replay:
         one_of("--predictions", metavar="FILE", help="replies produced elsewhere")
         one_of("--recorded", action="store_true", help="the test set's own steps, to audit them")
@@ -31,7 +33,7 @@ def _candidate(parser: argparse.ArgumentParser, replay: bool) -> None:
     add("--extra_body", metavar="JSON", help="more request fields, such as top_p or chat_template_kwargs")
     add("--timeout", type=float, default=600.0, metavar="S", help="seconds to wait for one reply (default: 600)")
     add("--price", metavar="IN,OUT", help="dollars per million tokens (default: a hosted model's list price)")
-    add("--concurrency", type=int, default=32, metavar="N", help="requests in flight (default: 32)")
+    add("--concurrency", type=int, default=32, metavar="N", help="requests in flight at each server (default: 32)")
     add("--overwrite", action="store_true", help="discard the replies stored under this name")
 
 
@@ -45,6 +47,23 @@ def _vllm(parser: argparse.ArgumentParser) -> None:
     add("--chat_template", metavar="FILE", help="a Jinja template in place of the checkpoint's")
     add("--vllm_args", default="", metavar="ARGS", help="more arguments for `vllm serve`, in one quoted string")
     add("--startup_timeout", type=float, default=1800.0, metavar="S", help="seconds to wait for it (default: 1800)")
+    add = parser.add_argument_group("running that vLLM over SSH").add_argument
+    add("--remote_host", metavar="HOST", help="a host, or a name in ~/.ssh/config; model paths are then its own")
+    add("--remote_user", metavar="NAME", help="(default: as for ssh)")
+    add("--remote_port", type=int, metavar="N", help="(default: as for ssh)")
+    add("--remote_password", metavar="TEXT", help="a password or a key's passphrase (or AGENTEVAL_REMOTE_PASSWORD)")
+    add("--remote_key", metavar="FILE", help="a private key (default: the agent's and the usual ones)")
+    add("--accept_host_key", metavar="SHA256:...", help="trust a new host whose key has this fingerprint")
+    add("--conda_env", metavar="NAME_OR_PATH", help="the environment there that has vLLM")
+
+
+def _sweep(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("a sweep over --model_dir").add_argument
+    add("--checkpoints", metavar="WHICH", help="all, steps such as 500,1000, or every:N")
+    add("--watch", action="store_true", help="go on with new checkpoints as training writes them, until Ctrl-C")
+    add("--watch_timeout", type=float, metavar="S", help="stop watching after this long without a new one")
+    add("--ray", metavar="ADDRESS", help="run a task for each checkpoint on this Ray cluster, such as auto")
+    add("--gpus_per_model", type=int, default=1, metavar="N", help="GPUs that each Ray task gets (default: 1)")
 
 # %% ../../nbs/cli/01_flags.ipynb #9b2f2710
 def _data(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +120,7 @@ def _run(parser: argparse.ArgumentParser) -> None:
         help="for a history that does not fit (default: skip)",
     )
     _candidate(parser, replay=True)
-    for add_flags in (_data, _grading, _judge, _comparison, _vllm):
+    for add_flags in (_data, _grading, _judge, _comparison, _vllm, _sweep):
         add_flags(parser)
 
 

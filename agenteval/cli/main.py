@@ -6,6 +6,7 @@
 __all__ = ['main']
 
 # %% ../../nbs/cli/09_main.ipynb #f6d4646b
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -17,6 +18,8 @@ from ..errors import AgentEvalError, file_errors, notify
 def main(words: Sequence[str] | None = None) -> int:
     "Run a command and give its exit status."
     flags = parse(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with file_errors():
             status: int = getattr(import_module("agenteval.cli.commands"), flags.command)(flags)

@@ -16,13 +16,18 @@ from ..formats.json import loads
 from ..inference.checkpoint import Checkpoint
 from ..inference.client import listed_models
 from ..inference.collect import Candidate
+from ..inference.host import Host
 from ..inference.imported import Predictions, Recorded
 from ..inference.model import Endpoint, Model
 from ..inference.pool import run_sync
 from ..judges.judge import Judge, judge_endpoint
+from ..remote.ssh import Remote
 
 # %% ../../nbs/cli/02_options.ipynb #c4af010f
 _VLLM = "tensor_parallel_size data_parallel_size tool_call_parser reasoning_parser chat_template vllm_args"
+
+
+_REMOTE = "remote_user remote_port remote_password remote_key accept_host_key conda_env"
 
 
 def pick(flags: Namespace, names: str) -> dict[str, Any]:
@@ -73,30 +78,42 @@ def judge(flags: Namespace) -> Judge | None:
     )
 
 
+def _host(flags: Namespace) -> Host:
+    if not flags.remote_host:
+        if given := [name for name, value in pick(flags, _REMOTE).items() if value]:
+            raise InputError(f"--{given[0]} needs --remote_host.")
+        return Host()
+    if not (flags.model_path or flags.model_dir):
+        raise InputError("--remote_host needs --model_path or --model_dir, as a path on that machine.")
+    settings = {name.removeprefix("remote_"): value for name, value in pick(flags, _REMOTE).items()}
+    return Remote(flags.remote_host, **settings)
+
+
 def serving(flags: Namespace) -> dict[str, Any]:
     "The settings of a `Checkpoint`."
-    return {**_sampling(flags), **pick(flags, f"{_VLLM} startup_timeout")}
+    return {**_sampling(flags), **pick(flags, f"{_VLLM} startup_timeout"), "host": _host(flags)}
 
 # %% ../../nbs/cli/02_options.ipynb #6d260cc0
 def _endpoint(flags: Namespace) -> Endpoint:
     key, name = flags.endpoint_key or os.environ.get("AGENTEVAL_ENDPOINT_KEY"), flags.served_model
+    url, *replicas = [part for given in flags.endpoint or [""] for part in given.split(",")]
     if not name:
-        names = list(run_sync(listed_models(Endpoint("any", flags.endpoint, key))))
+        names = list(run_sync(listed_models(Endpoint("any", url, key))))
         if len(names) != 1:
             found = (
                 f"lists {', '.join(names[:10])}" if names else "gave no list of models; is it up, and the key right?"
             )
             raise InputError(f"Give --served_model. The server at --endpoint {found}")
         name = names[0]
-    return Endpoint(name, flags.endpoint or "", key, **_sampling(flags))
+    return Endpoint(name, url, key, replicas=replicas, **_sampling(flags))
 
 
 def model(flags: Namespace) -> Model | None:
     "The model that the flags name, if they name one."
+    settings = serving(flags)
     if flags.model_path or flags.model_dir:
         if flags.served_model:
             raise InputError("--served_model goes with --endpoint. To name this run, use --name.")
-        settings = serving(flags)
         return (
             Checkpoint(flags.model_path, **settings)
             if flags.model_path

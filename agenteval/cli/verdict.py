@@ -16,7 +16,7 @@ from ..analysis.results import find_metric
 from ..analysis.run import Run, gather, load_run, load_runs
 from ..errors import InputError, excerpt, notify
 from ..views.report import write_comparison_report, write_run_report
-from ..views.text import number, span
+from ..views.text import number, span, table_row
 
 # %% ../../nbs/cli/03_verdict.ipynb #4bcd309f
 def named_run(text: str, output_dir: str | None) -> Run:
@@ -64,7 +64,7 @@ def _print_slices(runs: list[Run], by: str, name: str | None) -> None:
         print(f"{run.name}: {metric.label} by {by}{''.join(f' [{word}]' for word in metric.caveats)}")
         for row in run.slices(by, metric.name).to_dict("records"):
             shown = number(row["value"], metric.is_rate), span(row["low"], row["high"], metric.is_rate)
-            print(f"  {excerpt(row['slice'], 30):<32}{shown[0]:>8}  {f'({shown[1]})':<18}n={row['n']:,g}")
+            print(table_row(excerpt(row["slice"], 30), *shown, f"n={row['n']:,g}"))
         print()
 
 

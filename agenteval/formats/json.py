@@ -39,24 +39,39 @@ _ESCAPE = re.compile(rb"\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][0-9a-f]{2})|\\.
 _decode = msgspec.json.Decoder().decode
 
 
+_NOT_A_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)')
+
+
+def _mended(text: bytes, notes: Counter[str] | None) -> Any:
+    text.decode()
+    whole = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
+    finite = whole if notes is None else _NOT_A_NUMBER.sub(lambda found: b"null" if found[1] else found[0], whole)
+    try:
+        value = _decode(finite)
+    except msgspec.DecodeError as error:
+        place = int(found[1]) if (found := re.search(r"\(byte (\d+)\)", str(error))) else len(finite)
+        line, near = finite.count(b"\n", 0, place) + 1, finite[max(place - 12, 0) : place + 12].decode(errors="ignore")
+        hint = ". Save the file with LF or CRLF line ends" * ("}\r{" in near)
+        raise ValueError(f"{error}{f' on line {line}' * (line > 1)}, near {near!r}{hint}") from None
+    if notes is not None:
+        notes.update(["lines with half a character, replaced by U+FFFD"] * (whole != text))
+        notes.update(["lines with NaN or Infinity, read as null"] * (finite != whole))
+    return value
+
+
 def loads(text: bytes, notes: Counter[str] | None = None) -> Any:
     "Parse one JSON value, or raise `ValueError`."
     try:
         try:
             value = _decode(text)
         except msgspec.DecodeError:
-            text.decode()
-            value = _decode(_ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text))
-            if notes is not None:
-                notes["lines with half a character, replaced by U+FFFD"] += 1
+            value = _mended(text, notes)
         if len(text) < 2 * MAX_DEPTH or text.count(b"{") + text.count(b"[") <= MAX_DEPTH or not _too_deep(value):
             return value
     except RecursionError:
         pass
     except UnicodeDecodeError:
         raise ValueError("the text is not UTF-8; save it as UTF-8") from None
-    except msgspec.DecodeError as error:
-        raise ValueError(str(error)) from None
     raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
 
 # %% ../../nbs/formats/01_json.ipynb #ace3097f
@@ -73,23 +88,19 @@ def _lines(file: IO[bytes], start: list[bytes]) -> Iterator[tuple[str, int, byte
             yield "line", number, line
 
 
-def _document(text: bytes) -> Iterator[tuple[str, int, bytes | None]]:
+def _document(text: bytes, notes: Counter[str]) -> Iterator[tuple[str, int, bytes | None]]:
     if len(text) > MAX_DOCUMENT:
         raise ValueError("a JSON document may have up to 1 GB. Save it as JSONL, with a row a line")
     try:
         value: Any = msgspec.json.decode(text, type=list[msgspec.Raw] | dict[str, msgspec.Raw])
     except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
-        try:
-            value = [text] if isinstance(whole := loads(text), dict) else [*map(msgspec.json.encode, whole)]
-        except ValueError as error:
-            place = re.search(r"\(byte (\d+)\)", str(error))
-            line = text.count(b"\n", 0, int(place[1]) if place else None) + 1
-            raise ValueError(f"{error}, on line {line}" if place else error) from None
+        whole = loads(text, notes)
+        value = [*map(msgspec.json.encode, whole if isinstance(whole, list) else [whole])]
     for number, item in enumerate(value if isinstance(value, list) else [text], 1):
         yield "item", number, bytes(item) if len(item) <= MAX_LINE else None
 
 # %% ../../nbs/formats/01_json.ipynb #c387e210
-def _pieces(file: IO[bytes]) -> Iterator[tuple[str, int, bytes | None]]:
+def _pieces(file: IO[bytes], notes: Counter[str]) -> Iterator[tuple[str, int, bytes | None]]:
     start = [file.readline(MAX_LINE + 1).removeprefix(BOM_UTF8)]
     while start[-1].isspace():
         start.append(file.readline(MAX_LINE + 1))
@@ -98,7 +109,7 @@ def _pieces(file: IO[bytes]) -> Iterator[tuple[str, int, bytes | None]]:
         whole = not start[-1].strip()
     else:
         whole = first.startswith(b"[") or first == b"{"
-    return _document(b"".join([*start, file.read(MAX_DOCUMENT + 1)])) if whole else _lines(file, start)
+    return _document(b"".join([*start, file.read(MAX_DOCUMENT + 1)]), notes) if whole else _lines(file, start)
 
 # %% ../../nbs/formats/01_json.ipynb #6d44f445
 class Row(NamedTuple):
@@ -121,7 +132,7 @@ def rows(path: Path, notes: Counter[str], skip_bad: bool = False) -> Iterator[Ro
     "The lines of a JSONL file or the items of a JSON array, gzipped or not."
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=2**20) as file:
-            for unit, number, text in _pieces(file):  # type: ignore[arg-type]
+            for unit, number, text in _pieces(file, notes):  # type: ignore[arg-type]
                 try:
                     if text is None:
                         raise ValueError(f"longer than the limit of {MAX_LINE // 2**20} MB")

@@ -11,7 +11,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -114,12 +114,17 @@ class Endpoint(Model):
     model: str
     url: str = ""
     key: str | None = field(default=None, repr=False)
+    replicas: Sequence[str] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         url, model = (_base_url(self.url), self.model) if self.url else _hosted(self.model)
         object.__setattr__(self, "url", url)
         object.__setattr__(self, "model", model)
+        more = [self.replicas] if isinstance(self.replicas, str) else self.replicas
+        object.__setattr__(self, "replicas", tuple(dict.fromkeys([url, *map(_base_url, more)]))[1:])
+        if self.replicas and self.provider:
+            raise InputError("A hosted model has one address, and its key goes to no other.")
         key = (self.key or (os.environ.get(PROVIDERS[self.provider][1], "") if self.provider else "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise InputError("The API key holds a character that no key has. Was it pasted whole?")
@@ -139,6 +144,10 @@ class Endpoint(Model):
     @property
     def name(self) -> str:
         return self.model.rstrip("/").rpartition("/")[2]
+
+    def servers(self) -> list["Endpoint"]:
+        "An endpoint for each address."
+        return [replace(self, url=url, replicas=()) for url in (self.url, *self.replicas)]
 
     def origin(self) -> Origin:
         return Origin(kind="endpoint", model=self.model, provider=self.provider, context_length=self.max_model_len)

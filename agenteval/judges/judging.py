@@ -93,7 +93,7 @@ def judge_units(
 
         adopted: list[bool] = []
         async with briefing.client(endpoint) as client:
-            await drain(still_to_judge(journal, record, every()), one, concurrency, total, kind)
+            await drain([(still_to_judge(journal, record, every()), one)], concurrency, total, kind)
 
     with verdicts(folder) as journal:
         if total := sum(1 for _ in still_to_judge(journal, record, every())):

@@ -6,7 +6,6 @@
 __all__ = ['Label', 'stored_labels', 'store_labels', 'read_label', 'sheet_labels']
 
 # %% ../../nbs/judges/07_labels.ipynb #544ea411
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -50,9 +49,17 @@ _WORDS = {
 }
 
 
+def _whole(text: str) -> str:
+    "`4.0`, `04` and `4,00` as `4`."
+    try:
+        return str(int(value)) if (value := float(text.replace(",", "."))).is_integer() else text
+    except ValueError:
+        return text
+
+
 def read_label(text: str, scale: bool, where: str) -> int | str | None:
     "A cell as a score from 1 to 5 if `scale`, or else as `pass`, `fail` or `unknown`."
-    word = re.sub(r"^(\d)[.,]0+$", r"\1", text.lower())
+    word = _whole(text.lower())
     if word in ("", "na", "n/a", "null", "none", "nan", "-") or (scale and word in _WORDS["unknown"]):
         return None
     if scale and word.isdecimal() and len(word) == 1 and 1 <= int(word) <= 5:
@@ -64,8 +71,7 @@ def read_label(text: str, scale: bool, where: str) -> int | str | None:
 # %% ../../nbs/judges/07_labels.ipynb #cbb0e3ba
 def _place(row: dict[str, str], kind: str) -> tuple[str, str]:
     number = row.get({"llm_msg": "step", "llm_req": "request", "outcome": "trial"}[kind], "")
-    number = re.sub(r"[.,]0+$", "", number).lstrip("0") or ("0" if number or kind == "outcome" else "")
-    return row.get("trajectory_id") or row.get("task_id", ""), number
+    return row.get("trajectory_id") or row.get("task_id", ""), _whole(number or "0" * (kind == "outcome"))
 
 
 def sheet_labels(

@@ -9,18 +9,19 @@ __all__ = ['Plan', 'function_name', 'attempt_journal', 'make_attempts', 'file_at
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from ..errors import notify
-from ..inference.client import Client
-from ..inference.collect import candidate_origin, new_manifest, note_server
+from ..inference.client import Client, clients, opened
+from ..inference.collect import candidate_origin, new_manifest
 from ..inference.pool import drain, run_sync
 from ..inference.prices import total_cost
+from ..inference.replay import note_servers
 from ..records import AttemptResult, Completion, Origin, Reply, Trajectory, digest
 from ..store.files import Journal, write_lines
-from ..store.folder import Manifest, RunFolder, claim, writing
+from ..store.folder import RunFolder, claim, writing
 from ..store.testset import store_testset
 from .agent import Agent, opening
 from .attempts import Attempts, Generate, StoredAttempt
@@ -61,21 +62,14 @@ def attempt_journal(folder: RunFolder) -> Journal[StoredAttempt]:
     return Journal(folder.attempts_path, StoredAttempt)
 
 # %% ../../nbs/tasks/08_harness.ipynb #e80cd0e9
-def _attempt_all(folder: RunFolder, plan: Plan, manifest: Manifest, todo: list[str], client: Client | None) -> None:
-    async def work(journal: Journal[StoredAttempt]) -> None:
-        async def one(key: str) -> None:
-            journal.append(await Attempts(plan.generate, plan.confined, client).make(*plan.jobs[key], key))
+async def _attempt_all(folder: RunFolder, plan: Plan, todo: list[str], asked: list[Client]) -> None:
+    async def one(client: Client | None, key: str) -> None:
+        journal.append(await Attempts(plan.generate, plan.confined, client).make(*plan.jobs[key], key))
 
-        async with client or nullcontext():
-            await drain(todo, one, plan.concurrency, len(todo), folder.name)
-
-    try:
+    async with opened(asked):
         with attempt_journal(folder) as journal:
-            run_sync(work(journal))
-    finally:
-        if client:
-            note_server(manifest, client)
-            folder.save(manifest)
+            keys, servers = iter(todo), list[Client | None](asked) or [None]
+            await drain([(keys, partial(one, client)) for client in servers], plan.concurrency, len(todo), folder.name)
 
 
 def make_attempts(folder: RunFolder, plan: Plan, overwrite: bool) -> None:
@@ -89,7 +83,12 @@ def make_attempts(folder: RunFolder, plan: Plan, overwrite: bool) -> None:
         notify(f"{folder.name}: {kept} of {len(plan.jobs)} attempts are stored already, and are kept.")
     model = plan.generate.model if todo and isinstance(plan.generate, Agent) else None
     with model.serve(folder.log_path) if model else nullcontext() as endpoint, writing(folder, manifest, not earlier):
-        _attempt_all(folder, plan, manifest, todo, Client(endpoint) if endpoint else None)
+        asked = clients(endpoint) if endpoint else []
+        try:
+            run_sync(_attempt_all(folder, plan, todo, asked))
+        finally:
+            note_servers(manifest, asked)
+            folder.save(manifest)
 
 # %% ../../nbs/tasks/08_harness.ipynb #24806240
 def _stored(journal: Journal[StoredAttempt], plan: Plan) -> Iterator[tuple[Task, StoredAttempt]]:

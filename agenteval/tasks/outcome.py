@@ -61,5 +61,5 @@ def judge_by_function(tasks: Sequence[Task], judge: JudgeFunction, concurrency: 
 
     with verdicts(run.folder) as journal:
         made = (unit for unit in run_units(run, "outcome") if unit.content)
-        run_sync(drain(made, one, concurrency, len(results), "outcome"))
+        run_sync(drain([(made, one)], concurrency, len(results), "outcome"))
     adopt_judge(run.folder, "outcome", record)

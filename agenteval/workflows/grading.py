@@ -65,6 +65,11 @@ class Grading:
             return f"The judge needs a key. Set {variable}, or give --api_key."
         return None
 
+    def announce(self) -> None:
+        "Say at the start what will be left undone."
+        if self.lacking:
+            notify(f"{self.lacking} Everything else goes ahead, and the verdicts can be added later.")
+
 # %% ../../nbs/workflows/02_grading.ipynb #078d5e39
 def refresh_folder(root: Path) -> None:
     "Rewrite the files that describe all the runs of an output folder."

@@ -106,8 +106,7 @@ def run_task_eval(
     grading = Grading(eval_type, concurrency=CONCURRENCY if concurrency is None else concurrency)
     if judge and not callable(judge):
         grading.judge, grading.kinds = as_judge(judge), ["outcome", *grading.kinds]
-    if grading.lacking:
-        notify(f"{grading.lacking} Everything else goes ahead, and the verdicts can be added later.")
+    grading.announce()
     slots = concurrency or (CONCURRENCY if isinstance(generate, Agent) else 1)
     plan = Plan(suite, listed[:limit], generate, trials, not allow_unsandboxed_commands, slots)
     labels = _label_rows(human_labels, plan)
