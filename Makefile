@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo explore test lint export docs bench demo-replies
+.PHONY: install demo explore test lint export site docs bench demo-replies
 
 install: .venv/.installed
 
@@ -39,6 +39,17 @@ export: .venv/.dev
 	find agenteval -name '*.py' -delete
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
+	$(BIN)/python scripts/write_cli_page.py
+
+site: .venv/.dev
+	@command -v quarto > /dev/null || { echo "This needs Quarto on the PATH."; exit 1; }
+	$(BIN)/python scripts/build_site.py
+
+docs: site
+	$(BIN)/python scripts/check_site.py
+
+bench: .venv/.dev
+	$(BIN)/python bench/run.py
 
 demo-replies: install
 	scripts/record_demo_replies.sh

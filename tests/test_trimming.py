@@ -58,7 +58,7 @@ def test_every_step_fits_and_keeps_what_it_must(listed):
 def test_cuts_move_in_strides_so_that_prefixes_are_shared():
     _, accepted = replay(conversation(300), 32768, on_overflow="trim")
     texts = [json.dumps(messages) for _, messages in accepted]
-    shared_part = sum(len(os.path.commonprefix(pair)) for pair in pairwise(texts))
+    shared_part = sum(len(os.path.commonprefix(pair)) for pair in pairwise(texts))  # noqa: RUF071
     assert shared_part > 0.75 * sum(map(len, texts))
 
 

@@ -1,0 +1,52 @@
+project:
+  type: website
+
+format:
+  html:
+    theme: default
+    css: styles.css
+    toc: true
+    html-math-method: mathml
+    from: markdown-smart
+
+website:
+  title: agenteval
+  search: true
+  sidebar:
+    style: docked
+    collapse-level: 2
+    contents:
+      - index.md
+      - section: Guides
+        contents:
+          - guides/first-run.md
+          - guides/quickstart-zh.md
+          - guides/data.md
+          - guides/choosing.md
+          - guides/explorer.md
+          - guides/judges.md
+          - guides/tasks.md
+          - guides/where.md
+          - guides/cli.md
+          - guides/files.md
+          - guides/figures.md
+          - guides/developing.md
+      - section: Metrics
+        contents: metrics/*
+      - section: API and source
+        contents:
+          - 00_api.ipynb
+          - { section: workflows, contents: workflows/* }
+          - { section: explorer, contents: [explore.ipynb, auto: explorer/*] }
+          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb] }
+          - { section: stats, contents: stats/* }
+          - { section: formats, contents: formats/* }
+          - { section: store, contents: store/* }
+          - { section: inference, contents: inference/* }
+          - { section: remote, contents: remote/* }
+          - { section: evaluator, contents: evaluator/* }
+          - { section: judges, contents: judges/* }
+          - { section: tasks, contents: tasks/* }
+          - { section: analysis, contents: analysis/* }
+          - { section: views, contents: views/* }
+          - { section: cli, contents: [auto: cli/*, 04_run_eval.ipynb] }
