@@ -6,6 +6,9 @@ format:
     theme: default
     css: styles.css
     toc: true
+    code-overflow: wrap
+    tbl-colwidths: false
+    grid: { body-width: 1000px, margin-width: 200px }
     html-math-method: mathml
     from: markdown-smart
 

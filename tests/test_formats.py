@@ -46,8 +46,9 @@ def test_real_files_give_their_counts_and_survive_conversion(cli, name, steps, c
 def test_logs_give_the_calls_of_the_test_set_that_was_made_from_them():
     logs = {t.id: t for t in ae.load_trajectories(shared("data/claude-code"))}
     for made in ae.load_trajectories(shared("data/opus-testset.jsonl")):
-        calls = [[[read_call(c)[:2] for c in m.tool_calls] for m in steps_of([t])] for t in (made, logs[made.id])]
-        assert calls[0] == calls[1]
+        for theirs, ours in zip(steps_of([made]), steps_of([logs[made.id]]), strict=True):
+            calls = [[(c.name, c.arguments) for c in map(read_call, m.tool_calls)] for m in (theirs, ours)]
+            assert calls[0] == calls[1]
 
 
 def test_a_folder_of_logs_goes_to_a_report_in_one_command(cli):

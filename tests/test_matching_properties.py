@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agenteval.evaluator.equivalence import Equivalence
-from agenteval.evaluator.matching import match_calls
+from agenteval.evaluator.matching import _match_many, match_calls
 from agenteval.evaluator.validity import toolbox
 from agenteval.formats.messages import Call
 
@@ -32,6 +32,13 @@ def shown(mine, theirs):
 @given(calls, calls, st.data())
 def test_order_never_matters(mine, theirs, data):
     assert shown(mine, theirs) == shown(data.draw(st.permutations(mine)), data.draw(st.permutations(theirs)))
+
+
+@given(calls, calls)
+def test_the_short_way_for_single_calls_gives_what_the_general_one_does(mine, theirs):
+    for a in mine:
+        for b in (*theirs, *mine, *(Call(a.name, other.arguments, None) for other in theirs)):
+            assert match([a], [b]) == _match_many([a], [b], toolbox(TOOLS), Equivalence())
 
 
 @given(parsed, st.data())

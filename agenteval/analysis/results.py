@@ -99,7 +99,8 @@ class Results:
         "The metrics that this run has, by name."
         own = [check_metric(str(name), values) for name, values in self.checks.items()]
         judges = [metric for kind in self.manifest.judges for metric in _judge_metrics(self, kind)]
-        guessed = ("inferred_schema",) * bool(self.steps["inferred_schema_calls"].any())
+        offered = any(entry.inferred_tools for entry in self.stored.testset.entries.values())
+        guessed = ("inferred_schema",) * bool(offered and self.steps["inferred_schema_calls"].any())
         rules = [replace(one, caveats=guessed) for one in RULE_METRICS[:3]] + RULE_METRICS[3:]
         metrics = [*rules, *own, *judges, *TASK_METRICS * self.is_tasks]
         return {metric.name: metric for metric in sorted(metrics, key=lambda metric: metric.section != "tasks")}

@@ -116,7 +116,13 @@ def call_table(run: StoredRun, steps: pd.DataFrame) -> pd.DataFrame:
                 ours: tuple[Any, ...] = (None,) * 5
                 if mine is not None:
                     one = checked[mine]
-                    ours = (*one.call[:2], not one.reasons, one.reasons, one.details.get("schema_violation"))
-                wanted = (None, None) if theirs is None else read_call(step.reference.tool_calls[theirs])[:2]
-                rows.append((step.trajectory.id, step.number, relation, *ours, *wanted))
+                    ours = (
+                        one.call.name,
+                        one.call.arguments,
+                        not one.reasons,
+                        one.reasons,
+                        one.details.get("schema_violation"),
+                    )
+                wanted = read_call(None if theirs is None else step.reference.tool_calls[theirs])
+                rows.append((step.trajectory.id, step.number, relation, *ours, wanted.name, wanted.arguments))
     return pd.DataFrame(rows, columns=_CALL_COLUMNS.split()).astype({"valid": "boolean"})

@@ -6,6 +6,7 @@
 __all__ = ['main']
 
 # %% ../../nbs/cli/09_main.ipynb #f6d4646b
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ def main(words: Sequence[str] | None = None) -> int:
     flags = parse(sys.argv[1:] if words is None else words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)
     try:
         with file_errors():
             status: int = getattr(import_module("agenteval.cli.commands"), flags.command)(flags)

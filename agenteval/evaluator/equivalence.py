@@ -23,7 +23,10 @@ def same(a: Any, b: Any) -> bool:
     if a != b:
         return False
     if type(a) is dict:
-        return all(type(value) is str or same(value, b[key]) for key, value in a.items())
+        for key, value in a.items():  # noqa: SIM110 (this runs for every call, and a generator takes twice as long)
+            if type(value) is not str and not same(value, b[key]):
+                return False
+        return True
     return all(map(same, a, b)) if type(a) is list else (type(a) is bool) == (type(b) is bool)
 
 # %% ../../nbs/evaluator/02_equivalence.ipynb #90f227c7
@@ -42,7 +45,7 @@ def _defaults(arguments: Arguments, tool: Tool) -> Arguments:
 def _shell_notes(arguments: Arguments, tool: Tool) -> Arguments:
     if tool.name.lower() not in _SHELLS:
         return arguments
-    notes = ({"description", "explanation", "justification"} & tool.properties.keys()) - tool.required
+    notes = ({"description", "explanation", "justification"} & tool.declared) - tool.required
     return {key: value for key, value in arguments.items() if key not in notes}
 
 # %% ../../nbs/evaluator/02_equivalence.ipynb #9c531d69

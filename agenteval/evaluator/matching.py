@@ -87,13 +87,36 @@ def _shape(call: Call) -> tuple[str, list[str]]:
 def _relation(call: Call, reference: Call) -> str:
     if call.name is None or call.name != reference.name:
         return "wrong_tool"
-    parsed = call.arguments is not None and reference.arguments is not None
-    return "wrong_values" if parsed and _shape(call) == _shape(reference) else "wrong_keys"
+    mine, theirs = call.arguments, reference.arguments
+    return "wrong_values" if mine is not None and theirs is not None and mine.keys() == theirs.keys() else "wrong_keys"
 
 # %% ../../nbs/evaluator/03_matching.ipynb #27786e53
+def _match_one(call: Call, wanted: Call, tools: dict[str, Tool], rules: Equivalence) -> Match:
+    name, mine, theirs = call.name, call.arguments, wanted.arguments
+    if name is None or name != wanted.name:
+        return Match(False, False, False, False, 0, [(0, 0, "wrong_tool")])
+    if mine is not None and same(mine, theirs):
+        return Match(True, True, True, True, 1, [(0, 0, "exact")])
+    tool, relation = _tool(name, tools), _relation(call, wanted)
+    if (
+        mine is not None
+        and theirs is not None
+        and same(mine := rules._plain(mine, tool), theirs := rules._plain(theirs, tool))
+    ):
+        return Match(True, relation == "wrong_values", False, True, 0, [(0, 0, "equivalent")])
+    return Match(True, relation == "wrong_values", False, False, 0, [(0, 0, relation)], _difference(tool, mine, theirs))
+
+
+def match_calls(calls: Sequence[Call], wanted: Sequence[Call], tools: dict[str, Tool], rules: Equivalence) -> Match:
+    "Compare a step's calls with the reference's."
+    if len(calls) == 1 == len(wanted):
+        return _match_one(calls[0], wanted[0], tools, rules)
+    return _match_many(calls, wanted, tools, rules)
+
+# %% ../../nbs/evaluator/03_matching.ipynb #e85ff80a
 def _plain(side: _Side, calls: Sequence[Call], tools: dict[str, Tool], rules: Equivalence) -> _Side:
     if len(side) > 1:
-        side.sort(key=lambda entry: canonical(entry[1:] if entry[2] is not None else calls[entry[0]][::2]))
+        side.sort(key=lambda entry: canonical(entry[1:] if entry[2] is not None else [entry[1], calls[entry[0]].raw]))
     return [(i, n, a if a is None or n is None else rules._plain(a, _tool(n, tools))) for i, n, a in side]
 
 
@@ -101,11 +124,10 @@ def _tool(name: str, tools: dict[str, Tool]) -> Tool:
     return tools.get(name) or Tool(name, {})
 
 
-def match_calls(calls: Sequence[Call], wanted: Sequence[Call], tools: dict[str, Tool], rules: Equivalence) -> Match:
-    "Compare a step's calls with the reference's."
+def _match_many(calls: Sequence[Call], wanted: Sequence[Call], tools: dict[str, Tool], rules: Equivalence) -> Match:
     pairs: list[Pair] = []
-    theirs: _Side = [(index, call[0], call[1]) for index, call in enumerate(wanted)]
-    mine = _take_equal([(index, call[0], call[1]) for index, call in enumerate(calls)], theirs, "exact", pairs)
+    theirs: _Side = [(index, call.name, call.arguments) for index, call in enumerate(wanted)]
+    mine = _take_equal([(index, call.name, call.arguments) for index, call in enumerate(calls)], theirs, "exact", pairs)
     if not mine and not theirs:
         return Match(True, True, True, True, len(pairs), pairs)
     match = Match(False, False, False, False, len(pairs), pairs)

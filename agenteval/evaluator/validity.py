@@ -60,6 +60,7 @@ class Tool:
         self.name, self.schema = name, schema
         self.properties = {k: v for part, _ in parts for k, v in _field(part, "properties", dict).items()}
         self.required = {str(key) for part, always in parts if always for key in _field(part, "required", list)}
+        self.declared = self.required | self.properties.keys()
         optional = {k: v for k, v in self.properties.items() if k not in self.required and isinstance(v, dict)}
         self.defaults = {key: value["default"] for key, value in optional.items() if "default" in value}
         self._open = any(part.get("additionalProperties") not in (None, False) for part, _ in parts)
@@ -71,9 +72,7 @@ class Tool:
 
     def extra_keys(self, arguments: dict[str, Any]) -> list[str]:
         "The keys that the schema neither declares nor explicitly allows."
-        if self._open or arguments.keys() <= self.properties.keys():
-            return []
-        return sorted(key for key in arguments.keys() - self.properties.keys() - self.required if not self._fits(key))
+        return [] if self._open else sorted(key for key in arguments.keys() - self.declared if not self._fits(key))
 
     def _fits(self, key: str) -> bool:
         try:
@@ -82,15 +81,15 @@ class Tool:
             return True
 
 
-@lru_cache(maxsize=4096)
-def _compiled(definition: bytes) -> Tool:
-    function = msgspec.json.decode(definition)["function"]
-    return Tool(function["name"], function["parameters"])
+@lru_cache(maxsize=256)
+def _compiled(definitions: bytes) -> dict[str, Tool]:
+    functions = (definition["function"] for definition in msgspec.json.decode(definitions))
+    return {function["name"]: Tool(function["name"], function["parameters"]) for function in functions}
 
 
 def toolbox(definitions: list[dict[str, Any]]) -> dict[str, Tool]:
     "A trajectory's tools, by name."
-    return {definition["function"]["name"]: _compiled(encode(definition)) for definition in definitions}
+    return _compiled(encode(definitions))
 
 # %% ../../nbs/evaluator/01_validity.ipynb #d2bfd89c
 class Checked(msgspec.Struct, gc=False):
@@ -110,8 +109,8 @@ def _violation(tool: Tool, arguments: dict[str, Any]) -> str:
 
 def check_call(raw: Any, tools: dict[str, Tool]) -> Checked:
     "Check one entry of `tool_calls`."
-    name, arguments, _ = call = read_call(raw)
-    checked = Checked(call, reasons := [], details := {})
+    call = read_call(raw)
+    name, arguments, checked = call.name, call.arguments, Checked(call, reasons := [], details := {})
     function = raw.get("function") if type(raw) is dict else None
     written = function.get("arguments") if type(function) is dict else None
     if name is None or written is None or raw.get("id") is None or raw.get("type") != "function":
@@ -123,7 +122,7 @@ def check_call(raw: Any, tools: dict[str, Tool]) -> Checked:
         reasons.append("unknown_tool")
     if tool is None or arguments is None:
         return checked
-    if extra := tool.extra_keys(arguments):
+    if not tool.declared.issuperset(arguments) and (extra := tool.extra_keys(arguments)):
         reasons.append("extra_keys")
         details["extra_keys"] = ", ".join(extra)
     checked.has_required = arguments.keys() >= tool.required

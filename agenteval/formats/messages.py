@@ -8,7 +8,7 @@ __all__ = ['split_reasoning', 'text_of', 'flatten', 'read_reply', 'read_usage', 
 # %% ../../nbs/formats/02_messages.ipynb #116628f0
 import re
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -77,7 +77,7 @@ def read_usage(raw: Any) -> Usage | None:
     return Usage(*(count if type(count) is int and count >= 0 else None for count in counts))
 
 # %% ../../nbs/formats/02_messages.ipynb #1320151a
-class Call(NamedTuple):
+class Call(msgspec.Struct, gc=False):
     "One tool call. `name` and `arguments` are `None` where they cannot be read."
 
     name: str | None

@@ -46,10 +46,10 @@ class CallShapes:
     def __init__(self, trajectories: Iterable[Trajectory]) -> None:
         self.calls: Counter[str] = Counter()
         self.keys: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
-        for name, arguments, _ in (read_call(c) for t in trajectories for m in t.messages for c in m.tool_calls):
-            if name and arguments is not None:
+        for call in (read_call(raw) for one in trajectories for message in one.messages for raw in message.tool_calls):
+            if (name := call.name) and call.arguments is not None:
                 self.calls[name] += 1
-                for key, value in arguments.items():
+                for key, value in call.arguments.items():
                     self.keys[name].setdefault(key, Counter())[_TYPES.get(type(value), "null")] += 1
 
     def definition(self, name: str) -> dict[str, Any]:

@@ -14,10 +14,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-import aiohttp
-import httpx2
-import openai
-
 from ..errors import AgentEvalError, InputError, excerpt
 from ..formats.json import loads
 from ..formats.messages import read_call, read_reply, read_usage, text_of
@@ -42,6 +38,9 @@ class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         if variable := endpoint.missing_key:
             raise InputError(f"{endpoint.model} needs a key. Set {variable}.")
+        import httpx2
+        import openai
+
         local = urlsplit(endpoint.url).hostname in ("127.0.0.1", "localhost", "::1")
         http = openai.DefaultAioHttpClient(trust_env=not local, limits=httpx2.Limits(keepalive_expiry=4))
         self.endpoint = endpoint
@@ -59,6 +58,10 @@ class Connection:
 
     async def request(self, path: str, body: bytes | None = None) -> Any:
         "POST `body`, or GET without one. Gives the parsed answer or raises `Failure`."
+        import aiohttp
+        import httpx2
+        import openai
+
         try:
             call = self._api.post(path, content=body, cast_to=bytes) if body else self._api.get(path, cast_to=bytes)
             answer = await call

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import astuple
 
 from ..formats.messages import make_call, read_call, text_of
 from ..records import Message
@@ -68,7 +69,7 @@ class History:
         return self._aliases.get(name) or legal_names([name]).get(name, name)
 
     def _call(self, raw: Any) -> dict[str, Any]:
-        name, arguments, _ = read_call(raw)
+        name, arguments, _ = astuple(read_call(raw))
         written = raw["function"].get("arguments") if name is not None else raw
         if arguments is None:
             self.notes["calls in histories whose arguments were wrapped in a JSON object"] += 1

@@ -32,6 +32,7 @@ class Entry(msgspec.Struct):
     trial: int
     model: str | None
     metadata: dict[str, Any]
+    inferred_tools: bool = False
 
 # %% ../../nbs/store/02_testset.ipynb #edb210ee
 def _entry(trajectory: Trajectory, offset: int, seen: Counter[str]) -> Entry:
@@ -40,10 +41,8 @@ def _entry(trajectory: Trajectory, offset: int, seen: Counter[str]) -> Entry:
         key = every[number]
         seen[key] = count = seen.get(key, 0) + 1
         keys[number] = key if count == 1 else f"{key}-{count}"
-    group = trajectory.group or trajectory.id
-    return Entry(
-        trajectory.id, offset, keys, len(every), group, trajectory.trial, trajectory.model, trajectory.metadata
-    )
+    about = (trajectory.group or trajectory.id, trajectory.trial, trajectory.model, trajectory.metadata)
+    return Entry(trajectory.id, offset, keys, len(every), *about, bool(trajectory.inferred_tools))
 
 
 def _steps(trajectory: Trajectory, entry: Entry) -> list[Step]:

@@ -65,7 +65,7 @@ class Kit:
     def call(self, raw: Any) -> str:
         "Run one entry of `tool_calls`, and give what the model is told."
         checked = check_call(raw, self._tools)
-        name, arguments, _ = checked.call
+        name, arguments = checked.call.name, checked.call.arguments
         if "unknown_tool" in checked.reasons or name is None:
             return f"Error: there is no tool {excerpt(name or '', 60)!r}. The tools are: {', '.join(self._tools)}."
         if arguments is None:

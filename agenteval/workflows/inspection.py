@@ -76,7 +76,7 @@ def content_keys(trajectory: Trajectory) -> Iterator[bytes]:
     rolling = sha256()
     for message in trajectory.messages:
         if message.role in ("user", "assistant"):
-            calls = [read_call(raw)[:2] for raw in message.tool_calls]
+            calls = [(call.name, call.arguments) for call in map(read_call, message.tool_calls)]
             rolling.update(canonical(calls) if calls else "".join(message.content.split()).encode())
         if message.role == "assistant":
             yield rolling.digest()[:12]
