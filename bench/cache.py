@@ -37,7 +37,7 @@ async def shuffled(endpoint, histories):
 def cache():
     if not shutil.which("vllm"):
         return print("The prefix cache is not measured: there is no vllm on the PATH.", file=sys.stderr)
-    small = f"--enforce-eager --block-size 32 --num-gpu-blocks-override {CACHE_TOKENS // 32}"
+    small = f"--enforce-eager --dtype float32 --block-size 32 --num-gpu-blocks-override {CACHE_TOKENS // 32}"
     settings = {"chat_template": CONFIGS / "chatml-tools.jinja", "output_length": 4, "max_model_len": CACHE_TOKENS - 64}
     model = ae.Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", vllm_args=small, **settings)
     with tempfile.TemporaryDirectory() as scratch:

@@ -14,7 +14,8 @@ from agenteval.resources import CONFIGS
 def model():
     need(os.environ.get("AGENTEVAL_TEST_VLLM"), "set AGENTEVAL_TEST_VLLM=1 to start a real vLLM")
     program("vllm")
-    settings = {"chat_template": CONFIGS / "chatml-tools.jinja", "vllm_args": "--enforce-eager"}
+    # A CPU without bfloat16 instructions is many times faster in float32.
+    settings = {"chat_template": CONFIGS / "chatml-tools.jinja", "vllm_args": "--enforce-eager --dtype float32"}
     return ae.Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", output_length=24, max_model_len=800, **settings)
 
 

@@ -72,7 +72,7 @@ def rate_interval(passes: ArrayLike, totals: ArrayLike, method: Literal["cluster
         return Estimate(p, max(p - half, 0.0), min(p + half, 1.0))
     return _wilson(sums, sizes, _most_steps(sizes))
 
-# %% ../../nbs/stats/01_intervals.ipynb #b943bdf4
+# %% ../../nbs/stats/01_intervals.ipynb #546ee073
 def mean_interval(values: ArrayLike, groups: ArrayLike, bounds: tuple[float, float] | None = None) -> Estimate:
     "A mean and its 95% interval, from one entry a step. `groups` names each step's trajectory."
     numbers, group = np.asarray(values, dtype=float), codes(groups)
@@ -80,9 +80,9 @@ def mean_interval(values: ArrayLike, groups: ArrayLike, bounds: tuple[float, flo
         return Estimate()
     mean, sizes = float(numbers.mean()), np.bincount(group).astype(float)
     if bounds is None:
-        if len(sizes) < 2:
-            return Estimate(mean)
         sums = np.bincount(group, numbers).astype(float)
+        if np.allclose(sums / sizes, mean, rtol=1e-9, atol=0):
+            return Estimate(mean)
         half = float(stdtrit(len(sizes) - 1, 0.975)) * _variance(sums, sizes) ** 0.5
         return Estimate(mean, max(mean - half, 0.0) if numbers.min() >= 0 else mean - half, mean + half)
     least, span = bounds[0], bounds[1] - bounds[0]
