@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import call, save, says, trajectory
+from helpers import DEMO, call, save, says, trajectory
 
 import agenteval as ae
+from agenteval.workflows.demo import demo
 
 RIGHT, WRONG = [call("Read", path="a")], [call("Bash", command="ls")]
 
@@ -88,3 +89,15 @@ def test_plots_are_written_for_any_names(cli, scored):
     done = cli("compare", "--output_dir=results", "--plot", "--by=repo")
     assert done.status == 0 and len(list(Path("results/model_analysis").glob("*.png"))) == 7
     assert ae.plot("results").axes[0].lines[0].get_xydata().tolist() == [[100, 0.25], [200, 0.5], [300, 0.75]]
+
+
+def test_a_run_can_be_given_as_its_own_folder():
+    small, large = (f"results/{run.name}" for run in demo("results"))
+    assert ae.load_run(large).name == "SmolLM2-1.7B" and set(ae.compare(small, large).model_b) == {"SmolLM2-1.7B"}
+    assert len(ae.explore(large, baseline=small).selection) > 0
+
+
+def test_the_curve_keeps_a_value_that_has_no_interval():
+    run = ae.evaluate(DEMO, ae.Recorded(), checks={"constant": lambda step: 7})
+    assert run.summary["intervals"]["checks.constant"] is None
+    assert list(ae.plot(run, metric="constant").axes[0].lines[0].get_ydata()) == [7]

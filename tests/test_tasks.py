@@ -221,3 +221,16 @@ def test_the_offline_fixture_says_what_it_is(cli):
 def test_a_bad_task_is_named_by_its_line(row, said):
     with pytest.raises(ae.InputError, match=f"line 2.*{said}"):
         ae.run_task_eval(save(Path("tasks.jsonl"), [{"prompt": "p"}, row]), lambda task: "")
+
+
+@pytest.mark.parametrize("place", [("t0", 1), ("t0", "first"), ("t9", 0)])
+def test_a_label_for_no_attempt_is_refused_before_any_is_made(place):
+    made = []
+    with pytest.raises(ae.InputError, match="there is no"):
+        ae.run_task_eval(simple(), made.append, lambda task, attempt: True, {place: "pass"})
+    assert not made
+
+
+def test_an_agent_alone_refuses_a_task_that_needs_a_workspace():
+    with ScriptedServer(lambda request: "Done.") as server, pytest.raises(ae.InputError, match="run_task_eval"):
+        ae.agent(ae.Endpoint("m", server.url))(ae.Task("t", "Fix it.", files={"a.py": ""}))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..stats.intervals import Estimate, Floats, mean_interval, rate_interval
 
-# %% ../../nbs/analysis/01_metrics.ipynb #14c6caad
+# %% ../../nbs/analysis/01_metrics.ipynb #0062c215
 @dataclass(frozen=True)
 class Metric:
     "One number of a summary. `name` is its column in CSV files, and `section` its place in `summary.json`."
@@ -34,6 +34,11 @@ class Metric:
     def key(self) -> str:
         "The name within its section."
         return self.name.removeprefix(f"{self.section}.")
+
+    @property
+    def title(self) -> str:
+        "The label with its caveats."
+        return self.label + "".join(f" [{word}]" for word in self.caveats)
 
     @property
     def is_rate(self) -> bool:

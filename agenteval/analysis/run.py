@@ -105,7 +105,7 @@ class TaskReport(Run, Mapping[str, Any]):
 def _open(root: Path, name: str) -> Run:
     return (TaskReport if RunFolder(root, name).manifest().origin.kind == "tasks" else Run)(root, name)
 
-# %% ../../nbs/analysis/05_run.ipynb #fe3e8e2d
+# %% ../../nbs/analysis/05_run.ipynb #932c179b
 def only_run(root: Path) -> str:
     "The name of the one run in an output folder."
     if len(names := run_names(root)) != 1:
@@ -115,13 +115,17 @@ def only_run(root: Path) -> str:
 
 
 def load_run(output_dir: str | Path, name: str | None = None) -> Run:
-    "Open a stored run."
-    return _open(root := Path(output_dir).expanduser(), name or only_run(root))
+    "Open a stored run, by its name in an output folder or by its own folder."
+    root = Path(output_dir).expanduser()
+    if name is None and (root / "run.json").exists():
+        return _open(root.resolve().parent, root.resolve().name)
+    return _open(root, name or only_run(root))
 
 
 def load_runs(output_dir: str | Path) -> list[Run]:
     "Open every graded run of an output folder, in the order of their names' numbers."
-    root = Path(output_dir).expanduser()
+    if ((root := Path(output_dir).expanduser()) / "run.json").exists():
+        return [load_run(root)]
     return [_open(root, name) for name in run_names(root) if (root / name / "summary.json").exists()]
 
 # %% ../../nbs/analysis/05_run.ipynb #733c1b43

@@ -108,7 +108,7 @@ def run(flags: Namespace) -> int:
         statuses.append(show(runs[-1]))
     return max(*statuses, finish(flags, runs, grading, baseline))
 
-# %% ../../nbs/cli/04_commands.ipynb #a65c786d
+# %% ../../nbs/cli/04_commands.ipynb #df466db3
 def tasks(flags: Namespace) -> int:
     "`agenteval tasks`"
     model, judge, baseline = options.model(flags), options.judge(flags), gate_baseline(flags)
@@ -121,10 +121,8 @@ def tasks(flags: Namespace) -> int:
             hint = " (--model names the judge.)" * bool(flags.model)
             raise InputError(f"Give --suite, and --model_path, --model_dir, --endpoint or --served_model.{hint}")
         if (variable := getattr(model, "missing_key", None)) or flags.dry_run:
-            count, why = (
-                len(load_suite(flags.suite)[1][: flags.limit]),
-                f" Set {variable} to run them." * bool(variable),
-            )
+            count = len(load_suite(flags.suite)[1][: flags.limit])
+            why = f" Set {variable} to run them." * bool(variable)
             print(
                 f"Would run {count} tasks, {flags.trials} trial(s) each, with {model.name}. Nothing was measured.{why}"
             )

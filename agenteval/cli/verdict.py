@@ -50,7 +50,7 @@ def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
         print(f"{'Regression' if row['verdict'] == 'a' else 'No significant regression'}: {row['sentence']}")
     return 3 if (table["verdict"] == "a").any() else 0
 
-# %% ../../nbs/cli/03_verdict.ipynb #c23246b3
+# %% ../../nbs/cli/03_verdict.ipynb #0f80cdf3
 def peers(run: Run, metric: str | None) -> list[Run]:
     "The runs of the same folder that can be ranked with this one."
     primary_metric(gather(run), metric)
@@ -61,7 +61,7 @@ def peers(run: Run, metric: str | None) -> list[Run]:
 def _print_slices(runs: list[Run], by: str, name: str | None) -> None:
     metric = primary_metric(gather(runs), name)
     for run in runs:
-        print(f"{run.name}: {metric.label} by {by}{''.join(f' [{word}]' for word in metric.caveats)}")
+        print(f"{run.name}: {metric.title} by {by}")
         for row in run.slices(by, metric.name).to_dict("records"):
             shown = number(row["value"], metric.is_rate), span(row["low"], row["high"], metric.is_rate)
             print(table_row(excerpt(row["slice"], 30), *shown, f"n={row['n']:,g}"))

@@ -111,7 +111,7 @@ def _page(pages: Pages, row: "pd.Series[Any]") -> Any:
     shown = [attempt_page(run, row["trajectory_id"]) for run in runs]
     return View('{% for page in pages %}<div class="page">{{ page }}</div>{% endfor %}')(pages=shown)
 
-# %% ../../nbs/explorer/02_explore.ipynb #466d7cd6
+# %% ../../nbs/explorer/02_explore.ipynb #00bbff9f
 _TITLE = View(
     '<h3>{{ name }}{% if other %} <span class="dim">against</span> {{ other }}{% endif %}</h3>'
     '<p class="dim">{{ text }}</p>'
@@ -142,7 +142,9 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         export_steps(self._run._results, self._browser.rows, Path(path).expanduser())
 
 
-def explore(run: Run | str | Path, baseline: Run | str | None = None) -> Explorer:
-    "Walk through a run's failures in a notebook. `baseline` is another run, or the name of one in the same folder."
+def explore(run: Run | str | Path, baseline: Run | str | Path | None = None) -> Explorer:
+    "Walk through a run's failures in a notebook. `baseline` is a run, its folder, or its name beside `run`."
     run = run if isinstance(run, Run) else load_run(run)
-    return Explorer(run, load_run(run.output_dir, baseline) if isinstance(baseline, str) else baseline)
+    if isinstance(baseline, str) and baseline == Path(baseline).name:
+        baseline = load_run(run.output_dir, baseline)
+    return Explorer(run, load_run(baseline) if isinstance(baseline, str | Path) else baseline)

@@ -29,7 +29,7 @@ class Context:
             messages = [part for message in self.messages for part in from_blocks(message)]
             yield {"model": model, "messages": messages, "steps": own if len(own) < len(steps) else None}
 
-# %% ../../nbs/formats/11_claude_code.ipynb #1dc51a8e
+# %% ../../nbs/formats/11_claude_code.ipynb #96f9ea92
 def matches(row: Raw) -> bool:
     marks = {"sessionId", "session_id", "parentUuid", "leafUuid", "messageId"}
     return "type" in row and "messages" not in row and bool(marks & row.keys())
@@ -55,10 +55,8 @@ class Log:
         self._places: dict[str, tuple[Context, int]] = {}
 
     def _prompt(self, row: Raw) -> None:
-        content, (source, length) = (
-            row["message"]["content"],
-            self._places.get(text_of(row.get("parentUuid")), (None, 0)),
-        )
+        content = row["message"]["content"]
+        source, length = self._places.get(text_of(row.get("parentUuid")), (None, 0))
         results = isinstance(content, list) and any(block.get("type") == "tool_result" for block in content)
         if row.get("isCompactSummary"):
             self.notes["compactions, each starting a new trajectory"] += 1

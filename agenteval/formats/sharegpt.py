@@ -15,16 +15,14 @@ from .messages import make_call, split_reasoning, text_of
 from .text_calls import parse_text_calls
 from ..records import Message
 
-# %% ../../nbs/formats/13_sharegpt.ipynb #1973b974
+# %% ../../nbs/formats/13_sharegpt.ipynb #c392af3a
 def calling(value: Any, turn: int) -> Raw:
     "An assistant message from the text of a turn that calls."
     reasoning, text = split_reasoning(text_of(value))
     try:
         found = loads(text.encode())
-        listed, text = (
-            [(call["name"], call.get("arguments", {})) for call in (found if type(found) is list else [found])],
-            "",
-        )
+        listed = [(call["name"], call.get("arguments", {})) for call in (found if type(found) is list else [found])]
+        text = ""
     except (ValueError, TypeError, KeyError):
         tagged = parse_text_calls(Message("assistant", text), {})
         listed = [(call["function"]["name"], call["function"]["arguments"]) for call in tagged.tool_calls]
@@ -32,7 +30,7 @@ def calling(value: Any, turn: int) -> Raw:
     calls = [make_call(name, arguments, f"call_{turn}_{n}") for n, (name, arguments) in enumerate(listed)]
     return {"role": "assistant", "content": text, "reasoning": reasoning, "tool_calls": calls}
 
-# %% ../../nbs/formats/13_sharegpt.ipynb #eb0b30ac
+# %% ../../nbs/formats/13_sharegpt.ipynb #305ceff0
 _ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function_response": "tool"}
 
 
@@ -51,10 +49,8 @@ def matches(row: Raw) -> bool:
 def to_chat(row: Raw, notes: Counter[str]) -> Raw:
     messages: list[Raw] = [{"role": "system", "content": row["system"]}] if row.get("system") else []
     for turn, said in enumerate(row["conversations"]):
-        role, value = (
-            text_of(said.get("from", said.get("role"))).strip().lower(),
-            said.get("value", said.get("content")),
-        )
+        role = text_of(said.get("from", said.get("role"))).strip().lower()
+        value = said.get("value", said.get("content"))
         if role == "function_call":
             messages.append(calling(value, turn))
         else:

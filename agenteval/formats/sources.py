@@ -10,7 +10,6 @@ import glob
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +25,25 @@ _ROWS = {"atif": atif, "sharegpt": sharegpt, "responses": responses, "ms-swift":
 _LOGS = {"claude-code": claude_code.Log, "codex": responses.Log}
 FORMATS = ("openai", *_ROWS, *_LOGS)
 
-# %% ../../nbs/formats/19_sources.ipynb #bb1cfe50
+# %% ../../nbs/formats/19_sources.ipynb #4428f85d
 def find_files(source: str | Path) -> list[Path]:
     "The files that a file's name, a folder or a glob stands for."
     path = Path(source).expanduser()
     found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-    inside = (sorted(one.rglob("*")) if one.is_dir() else [one] for one in found)
-    endings = (".jsonl", ".json", ".ndjson")
-    files = [
-        f
-        for f in chain(*inside)
-        if not f.is_dir() and (f in found or f.name.lower().removesuffix(".gz").endswith(endings))
-    ]
+
+    def data_files(folder: Path) -> list[Path]:
+        endings = (".jsonl", ".json", ".ndjson")
+        inside = (file for file in folder.rglob("*") if file.name.lower().removesuffix(".gz").endswith(endings))
+        return sorted(file for file in inside if not file.is_dir())
+
+    files = [file for one in found for file in (data_files(one) if one.is_dir() else [one])]
     if not files:
         raise InputError(
             f"Cannot read {source}: " + ("it holds no JSON or JSONL file." if found else "there is no such file.")
         )
     return list(dict.fromkeys(files))
 
-# %% ../../nbs/formats/19_sources.ipynb #b5a75b5c
+# %% ../../nbs/formats/19_sources.ipynb #18566942
 def _builtin(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else None if str(value) in ("<NA>", "NaT") else str(value)
 
@@ -57,11 +56,8 @@ def memory_rows(source: Any, notes: Counter[str], skip_bad: bool) -> Iterator[Ro
         except (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError) as error:
             complain(f"Row {number}", error, notes, skip_bad)
         else:
-            yield Row(
-                f"Row {number}",
-                number,
-                {k: v for k, v in value.items() if v is not None} if type(value) is dict else value,
-            )
+            filled = {k: v for k, v in value.items() if v is not None} if type(value) is dict else value
+            yield Row(f"Row {number}", number, filled)
 
 # %% ../../nbs/formats/19_sources.ipynb #79debcc9
 @contextmanager

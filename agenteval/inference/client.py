@@ -94,13 +94,13 @@ async def listed_models(endpoint: Endpoint) -> dict[str, dict[str, Any]]:
                 return {str(model["id"]): model for model in listing["data"]}
     return {}
 
-# %% ../../nbs/inference/06_client.ipynb #8a242e54
+# %% ../../nbs/inference/06_client.ipynb #53e175c4
+_ABORTED = ("error", "abort")
+
+
 def _completion(connection: Connection, answer: Any, prompt: Prompt, limit: int | None) -> Completion:
     match answer:
-        case {"choices": [{"message": dict(raw)} as choice, *_]} if choice.get("finish_reason") not in (
-            "error",
-            "abort",
-        ):
+        case {"choices": [{"message": dict(raw)} as choice, *_]} if choice.get("finish_reason") not in _ABORTED:
             message, reason = read_reply(raw, Counter()), text_of(choice.get("finish_reason")) or None
         case {"error": {"code": int(status)}}:
             raise connection.failure(answer, status)

@@ -86,7 +86,7 @@ def new_manifest(origin: Origin, name: str, earlier: Manifest | None, testset: s
     manifest.versions["agenteval"] = __version__
     return manifest
 
-# %% ../../nbs/inference/20_collect.ipynb #098deaeb
+# %% ../../nbs/inference/20_collect.ipynb #a30d8baa
 def _replay(
     folder: RunFolder,
     manifest: Manifest,
@@ -98,13 +98,10 @@ def _replay(
     todo = set(testset.step_keys())
     if earlier:
         now, before = manifest.origin.context_length, earlier.origin.context_length
+        longer = bool(now and before and now > before)
         with folder.replies() as replies:
-            stale = (
-                {reply.key for reply in replies if reply.trimmed} & todo if now and before and now > before else set()
-            )
-            todo = stale | pending(
-                testset, replies, retry_overflow=asking.trim or not now or not before or now > before
-            )
+            stale = {reply.key for reply in replies if reply.trimmed} & todo if longer else set()
+            todo = stale | pending(testset, replies, retry_overflow=asking.trim or longer or not now or not before)
         manifest.notes = earlier.notes | manifest.notes if earlier.testset == testset.hash else manifest.notes
     if not todo:
         folder.save(manifest)

@@ -53,7 +53,7 @@ async def _trimmed(client: Client, prompt: Prompt, trimmer: Trimmer, context: in
             break
     return completion
 
-# %% ../../nbs/inference/07_replay.ipynb #5415bc49
+# %% ../../nbs/inference/07_replay.ipynb #edc35cfc
 Job = tuple[Step, Prompt, Trimmer]
 Ask = Callable[[StoredTestSet, set[str], Callable[[Reply], None], Manifest], None]
 
@@ -94,17 +94,13 @@ class Asking:
         store: Callable[[Reply], None],
         manifest: Manifest,
     ) -> None:
-        "Ask for the steps in `todo`, storing each reply as it arrives. What is learned on the way goes to the"
-        "manifest."
+        "Ask for the steps in `todo`, storing each reply as it arrives. What is learned goes to the manifest."
 
         async def ask(client: Client, job: Job) -> None:
             step, prompt, trimmer = job
             context = manifest.origin.context_length
-            store(
-                Reply.to(
-                    step, await (_trimmed(client, prompt, trimmer, context) if self.trim else client.complete(prompt))
-                )
-            )
+            asking = _trimmed(client, prompt, trimmer, context) if self.trim else client.complete(prompt)
+            store(Reply.to(step, await asking))
 
         async def work() -> None:
             async with opened(asked):

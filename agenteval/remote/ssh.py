@@ -48,7 +48,7 @@ exec python3 -c 'import sys; del sys.path[0]; import json; exec(json.loads(sys.s
 """
 _ANSWER = "agenteval answers: "
 
-# %% ../../nbs/remote/01_ssh.ipynb #dc753ca0
+# %% ../../nbs/remote/01_ssh.ipynb #e83500ea
 def _check_new_key(accepted: str | None, host: str, address: str, port: int, key: Any) -> None:
     import asyncssh
 
@@ -57,8 +57,7 @@ def _check_new_key(accepted: str | None, host: str, address: str, port: int, key
     if known.exists() and asyncssh.match_known_hosts(str(known), host, address, port)[0]:
         raise InputError(
             f"The host key of {name} has changed, to {fingerprint}. Someone may be in between. If the change is "
-            "expected, "
-            f"remove the old key with: ssh-keygen -R {shlex.quote(name)}"
+            f"expected, remove the old key with: ssh-keygen -R {shlex.quote(name)}"
         )
     if accepted != fingerprint:
         raise InputError(

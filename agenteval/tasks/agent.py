@@ -82,7 +82,7 @@ async def loop(client: Client, task: Task, kit: Kit, max_steps: int, trial: int 
             route.messages.append(Message("tool", _UNPARSED))
     return route
 
-# %% ../../nbs/tasks/05_agent.ipynb #d87c63b0
+# %% ../../nbs/tasks/05_agent.ipynb #ea1acd38
 @dataclass(frozen=True)
 class Agent:
     "A model in the loop."
@@ -93,6 +93,8 @@ class Agent:
     max_steps: int
 
     def __call__(self, task: Task) -> Attempt:
+        if task.files is not None:
+            raise InputError("A task with files gets its workspace from the harness. Give it to ae.run_task_eval.")
         tools = task.tools or self.tools
         state = tools() if callable(tools) else tools
 

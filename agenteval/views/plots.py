@@ -21,7 +21,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..analysis.compare import all_metrics, comparison
-from ..analysis.metrics import Metric
 from ..analysis.recommend import primary_metric, recommend
 from ..analysis.results import find_metric
 from ..analysis.run import Run, Runs, gather
@@ -30,7 +29,7 @@ from ..store.files import replacing
 
 Named = dict[str, Run]
 
-# %% ../../nbs/views/04_plots.ipynb #054daf78
+# %% ../../nbs/views/04_plots.ipynb #0a9990a2
 _CJK = ("CJK", "Source Han", "WenQuanYi", "YaHei", "SimHei", "PingFang", "Hiragino Sans GB", "Heiti")
 
 
@@ -62,10 +61,6 @@ def _axes(rows: float, width: float = 8, columns: int = 1) -> tuple[_Figure, lis
     return figure, list(figure.subplots(1, columns, squeeze=False)[0])
 
 
-def _title(metric: Metric) -> str:
-    return metric.label + "".join(f" [{word}]" for word in metric.caveats)
-
-
 def _ranges(ax: Axes, table: pd.DataFrame, value: str, row: str, hue: str, palette: Any = "colorblind") -> None:
     "A dot with its interval for each row and hue. seaborn draws the median and range of the three numbers."
     long = table.melt([row, hue], ["low", value, "high"], value_name="at").astype({"at": float})
@@ -74,7 +69,7 @@ def _ranges(ax: Axes, table: pd.DataFrame, value: str, row: str, hue: str, palet
     sns.pointplot(long, x="at", y=row, hue=hue, estimator="median", errorbar=("pi", 100), dodge=dodge, ax=ax, **style)
     sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
 
-# %% ../../nbs/views/04_plots.ipynb #7a500291
+# %% ../../nbs/views/04_plots.ipynb #f961013b
 def _curve(runs: Named, name: str | None) -> _Figure:
     known, main = all_metrics(runs), primary_metric(runs, name)
     extra = () if name else (known.get(key) for key in ("tool_validity_rate", "tool_call_name_match_rate"))
@@ -86,11 +81,12 @@ def _curve(runs: Named, name: str | None) -> _Figure:
     ):
         path, points = f"{metric.section}.{metric.key}", []
         for place, summary in enumerate(run.summary for run in runs.values()):
-            if interval := summary["intervals"].get(path):
-                points.append((steps[place] if numbered else place, summary[metric.section][metric.key], *interval))
+            if (value := summary.get(metric.section, {}).get(metric.key)) is not None:
+                band = summary["intervals"][path] or (value, value)
+                points.append((steps[place] if numbered else place, value, *band))
         if points:
             x, value, low, high = zip(*sorted(points), strict=True)
-            sns.lineplot(x=x, y=value, marker="o", color=colour, label=_title(metric), ax=ax)
+            sns.lineplot(x=x, y=value, marker="o", color=colour, label=metric.title, ax=ax)
             ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=8 * (len(x) == 1))
     if not numbered:
         ax.set_xticks(range(len(runs)), list(runs), rotation=30 * (len(runs) > 4))
@@ -105,10 +101,10 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
     main, known = primary_metric(runs, name), all_metrics(runs)
     if len(runs) == 2 and (main.is_rate and len(table := comparison(runs))):
         table = table[[known[key].is_rate for key in table["metric"]]]
-        table, title = table.assign(row=[_title(known[key]) for key in table["metric"]]), " minus ".join(reversed(runs))
+        table, title = table.assign(row=[known[key].title for key in table["metric"]]), " minus ".join(reversed(runs))
     else:
         table = (choice := recommend(runs.values(), metric=name)).differences
-        table, title = table.assign(row=table["model_b"]), f"{_title(main)}: each run minus {choice.values['model'][0]}"
+        table, title = table.assign(row=table["model_b"]), f"{main.title}: each run minus {choice.values['model'][0]}"
     if (table := table.dropna(subset=["low"])).empty:
         return None
     figure, [ax] = _axes(len(table))
@@ -119,7 +115,7 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
     ax.set(title=title, ylabel="", xlabel=f"difference{' in points' * main.is_rate}, with its 95% interval")
     return figure
 
-# %% ../../nbs/views/04_plots.ipynb #f3215aec
+# %% ../../nbs/views/04_plots.ipynb #6ca23746
 _OUTCOMES = {
     "Blues_r": ["match", "equivalent", "valid_call", "answer"],
     "YlOrBr": ["wrong_values", "wrong_keys", "wrong_tool", "missing_call", "extra_call", "no_call", "unexpected_call"],
@@ -163,10 +159,10 @@ def _tools(runs: Named, name: str | None) -> _Figure | None:
     _ranges(ax, table, "value", "slice", "model")
     if metric.is_rate:
         ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
-    ax.set(title=f"{_title(metric)} by the reference's tool", xlabel="with 95% intervals", ylabel="")
+    ax.set(title=f"{metric.title} by the reference's tool", xlabel="with 95% intervals", ylabel="")
     return figure
 
-# %% ../../nbs/views/04_plots.ipynb #ac70214c
+# %% ../../nbs/views/04_plots.ipynb #aa2c7b5a
 def _confusion(runs: Named, _: str | None) -> _Figure | None:
     name, run = list(runs.items())[-1]
     steps = run._results.steps.query("status == 'scored'")[["reference_tool", "candidate_tool"]]
@@ -229,7 +225,7 @@ def _scores(runs: Named, name: str | None) -> _Figure | None:
             )
             legend.remove()
         ax.set(xticks=range(1, 6), xlim=(0.4, 5.6), xlabel="", ylabel="% of scores")
-        ax.set_title(_title(metric).replace(" [", "\n[", 1), fontsize=10)
+        ax.set_title(metric.title.replace(" [", "\n[", 1), fontsize=10)
     return figure
 
 # %% ../../nbs/views/04_plots.ipynb #7f27df65

@@ -73,7 +73,7 @@ def write_run_report(run: Run, plots: Sequence[tuple[str, bytes]] = ()) -> None:
     failures = _examples("Failures, by cause", Selector(run._results).select(Filter()), run._results, None, 12)
     _write(run.output_dir / run.name / "report.html", run.name, [summary_card(run.summary, False), failures], plots)
 
-# %% ../../nbs/views/08_report.ipynb #f8dbf07f
+# %% ../../nbs/views/08_report.ipynb #952be96c
 _RANKING = View("""
 <h1>{{ title }}</h1><p class="lead">{{ choice.text }}</p>
 {% for warning in choice.warnings %}<p class="warn">{{ warning }}</p>{% endfor %}
@@ -87,10 +87,8 @@ _RANKING = View("""
 
 
 def _ranking(choice: Recommendation) -> list[dict[str, Any]]:
-    rate, said = (
-        choice._metric.is_rate,
-        dict(zip(choice.differences["model_b"], choice.differences["sentence"], strict=True)),
-    )
+    rate = choice._metric.is_rate
+    said = dict(zip(choice.differences["model_b"], choice.differences["sentence"], strict=True))
     return [
         {"model": row["model"], "value": number(row["value"], rate), "interval": span(row["low"], row["high"], rate)}
         | {"sentence": said.get(row["model"], "")}
@@ -101,11 +99,9 @@ def _ranking(choice: Recommendation) -> list[dict[str, Any]]:
 def _section(runs: list[Run], metric: str | None) -> list[Markup]:
     choice, named = recommend(runs, metric=metric), gather(runs)
     best, second = (named[name] for name in choice.values["model"][:2])
-    label = choice._metric.label + "".join(f" [{word}]" for word in choice._metric.caveats)
-    title, sentences = (
-        f"{len(runs)} runs on {best.summary['testset']['name']}",
-        comparison(gather(second, best))["sentence"],
-    )
+    label = choice._metric.title
+    title = f"{len(runs)} runs on {best.summary['testset']['name']}"
+    sentences = comparison(gather(second, best))["sentence"]
     parts = [_RANKING(title=title, choice=choice, label=label, rows=_ranking(choice), sentences=list(sentences))]
     selector = Selector(best._results, second._results)
     for show in ("broke", "fixed"):

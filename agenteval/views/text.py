@@ -153,11 +153,11 @@ def summary_text(summary: dict[str, Any]) -> str:
         lines += ["", "Commonest failures", *(f"  {f['steps']:>6,}  {f['cause']}" for f in summary["failures"][:5])]
     return "\n".join([*lines, *bullets("Warnings", summary["warnings"]), "", "In brackets: 95% intervals."])
 
-# %% ../../nbs/views/01_text.ipynb #bf911240
+# %% ../../nbs/views/01_text.ipynb #d293da92
 def recommendation_text(choice: "Recommendation") -> str:
     "A recommendation for a terminal."
     metric, rate = choice._metric, choice._metric.is_rate
-    lines = [f"By {metric.label}{''.join(f' [{word}]' for word in metric.caveats)}, on what all the runs scored"]
+    lines = [f"By {metric.title}, on what all the runs scored"]
     for row in choice.values.to_dict("records"):
         lines += [
             table_row(row["model"], number(row["value"], rate), span(row["low"], row["high"], rate), f"n={row['n']:,g}")

@@ -19,7 +19,7 @@ from ..records import Step, Trajectory, canonical
 from ..store.files import encode
 from ..views.text import bullets
 
-# %% ../../nbs/workflows/07_inspection.ipynb #884587cd
+# %% ../../nbs/workflows/07_inspection.ipynb #5e0f0f97
 def _over(sizes: list[int], tokens: int) -> str:
     low, high = (sum(size > width * tokens for size in sizes) for width in (4, 3))
     return f"about {low:,} to {high:,} steps ({low / len(sizes):.0%} to {high / len(sizes):.0%})"
@@ -52,9 +52,8 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
     if not histories:
         raise InputError(" ".join([f"{dataset.name} has no step to evaluate.", *note_lines(notes)]))
     lines = [
-        f"{dataset.name}: {models.total():,} trajectories in {len(groups):,} independent groups, {len(histories):,} "
-        "steps "
-        f"({totals['with calls']:,} with calls), {called.total():,} calls",
+        f"{dataset.name}: {models.total():,} trajectories in {len(groups):,} independent groups, "
+        f"{len(histories):,} steps ({totals['with calls']:,} with calls), {called.total():,} calls",
         *bullets("Trajectories by model", [_counted(models)]),
         *bullets("Calls by tool", [_counted(called)]),
         *bullets(f"The reference's own invalid calls: {faults.total():,}", [_counted(faults)]),

@@ -32,7 +32,7 @@ from ..tasks.suites import Suite, load_suite
 from .calibrate import calibrate
 from .grading import Grading, grade
 
-# %% ../../nbs/workflows/05_run_tasks.ipynb #5f1ebc35
+# %% ../../nbs/workflows/05_run_tasks.ipynb #1113c5fc
 HumanLabels = Mapping[Any, Any] | Sheet
 
 
@@ -44,8 +44,10 @@ def _label_rows(labels: HumanLabels | None, plan: Plan) -> list[dict[str, str]]:
     for where, row in read_sheet([] if labels is None else labels, ["task_id"]):
         if row.get("task_id") not in known:
             raise InputError(f"The human labels, {where}: there is no task {excerpt(row.get('task_id', ''), 60)!r}.")
+        if (trial := row.get("trial") or "0") not in map(str, range(plan.trials)):
+            raise InputError(f"The human labels, {where}: there is no trial {excerpt(trial, 20)}. They count from 0.")
         if label := read_label(row.get("label") or row.get("human", ""), False, f"The human labels, {where}"):
-            rows.append({"task_id": row["task_id"], "trial": row.get("trial") or "0", "label": str(label)})
+            rows.append({"task_id": row["task_id"], "trial": trial, "label": str(label)})
     return rows
 
 

@@ -36,7 +36,7 @@ from ..views.text import bullets, number, span, table_row
 from .evaluate import collect_and_grade
 from .grading import Grading
 
-# %% ../../nbs/workflows/09_sweep.ipynb #7c515756
+# %% ../../nbs/workflows/09_sweep.ipynb #1c9890c3
 @dataclass(repr=False)
 class Sweep:
     "The runs in the order of training, and the message of each checkpoint that failed."
@@ -63,7 +63,7 @@ def sweep_text(done: Sweep, name: str | None) -> str:
     lines = []
     if done.runs:
         metric = primary_metric(gather(done), name)
-        lines.append(f"The learning curve: {metric.label}{''.join(f' [{word}]' for word in metric.caveats)}")
+        lines.append(f"The learning curve: {metric.title}")
         for run in done:
             value = run.summary.get(metric.section, {}).get(metric.key)
             low, high = run.summary["intervals"].get(f"{metric.section}.{metric.key}") or (None, None)
