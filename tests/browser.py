@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -21,6 +22,11 @@ def chromium(**options):
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         yield browser.new_page(viewport={"width": 1280, "height": 1100}, **options)
         browser.close()
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -45,6 +51,7 @@ def jupyterlab(folder):
             nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel), folder / name
         )
         info = until(lambda: [path.read_text() for path in state.glob("jpserver-*.json") if path.stat().st_size])
+        until(lambda: listening(json.loads(info[0])["port"]))  # The file is written before the server listens.
         page.goto(f"{json.loads(info[0])['url']}doc/tree/{name}?token={token}")
         idle = "() => window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'"
         page.wait_for_function(idle, timeout=120_000)
