@@ -41,7 +41,7 @@ def runs(tmp_path):
         ({"show": "broke"}, [1]),
         ({"show": "fixed"}, [2]),
         ({"outcome": "invalid_call"}, [1]),
-        ({"show": "all", "tool": "Read"}, [0, 2, 1]),
+        ({"show": "all", "tool": "Read"}, [1, 2, 0]),
         ({"show": "all", "score": 2}, [3, 4, 5]),
         ({"text": "X = 1"}, [3, 4]),
         ({"trajectory": "no such"}, []),
@@ -52,6 +52,13 @@ def test_filters(runs, settings, steps):
     for name, value in settings.items():
         explorer._browser.controls[name].value = value
     assert list(explorer.selection["step"]) == steps
+
+
+def test_a_fixed_step_is_grouped_under_the_cause_that_it_had_in_the_baseline(runs):
+    old, new = runs
+    browser = ae.explore(new, old)._browser
+    browser.controls["show"].value = "fixed"
+    assert browser.causes.options[1:] == ((f"fixed: {old.steps.cause[2]}, 1 step", f"fixed: {old.steps.cause[2]}"),)
 
 
 def test_an_export_replays_just_the_selected_steps():
