@@ -154,7 +154,7 @@ def compare(flags: Namespace) -> int:
     conclude(flags, runs, runs, baseline)
     return gate(floor, runs, flags.primary_metric) if floor else 0
 
-
+# %% ../../nbs/cli/04_commands.ipynb #44d96487
 def calibrate(flags: Namespace) -> int:
     "`agenteval calibrate`"
     if flags.output_dir:

@@ -36,7 +36,7 @@ def _candidate(parser: argparse.ArgumentParser, replay: bool) -> None:
     add("--concurrency", type=int, default=32, metavar="N", help="requests in flight at each server (default: 32)")
     add("--overwrite", action="store_true", help="discard the replies stored under this name")
 
-
+# %% ../../nbs/cli/01_flags.ipynb #df1b328f
 def _vllm(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the vLLM that we start").add_argument
     add("--max_model_len", type=int, metavar="N", help="context length (default: 65536, or the model's own limit)")
@@ -140,7 +140,7 @@ def _tasks(parser: argparse.ArgumentParser) -> None:
     for add_flags in (_judge, _comparison, _vllm):
         add_flags(parser)
 
-
+# %% ../../nbs/cli/01_flags.ipynb #95fbe337
 def _compare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="*", metavar="RUN", help="names or run folders (default: all in --output_dir)")
     parser.add_argument("--output_dir", metavar="DIR", help="root of the results")

@@ -57,7 +57,7 @@ def _sampling(flags: Namespace) -> dict[str, Any]:
     more = {"extra_body": json_object(flags.extra_body, "--extra_body"), "price": _price(flags.price, "--price")}
     return pick(flags, "temperature output_length seed timeout max_model_len") | more
 
-
+# %% ../../nbs/cli/02_options.ipynb #f9561dc1
 def judge(flags: Namespace) -> Judge | None:
     "The judge that the flags or the environment name."
     if not (name := flags.model or os.environ.get("AGENTEVAL_JUDGE_MODEL")):
@@ -77,7 +77,7 @@ def judge(flags: Namespace) -> Judge | None:
         context_length=flags.judge_context,
     )
 
-
+# %% ../../nbs/cli/02_options.ipynb #caac0eac
 def _host(flags: Namespace) -> Host:
     if not flags.remote_host:
         if given := [name for name, value in pick(flags, _REMOTE).items() if value]:

@@ -24,7 +24,7 @@ def _call(item: Raw, notes: Counter[str]) -> Raw:
         name, arguments = "shell", {"command": item["action"]["command"]}
     return make_call(name, arguments, item.get("call_id") or item.get("id"))
 
-
+# %% ../../nbs/formats/12_responses.ipynb #8775054a
 class Log:
     "A Codex log, or bare Responses items, read one at a time."
 

@@ -198,7 +198,7 @@ class Checkpoint(Serving):
         ):
             yield endpoint
 
-
+# %% ../../nbs/inference/15_checkpoint.ipynb #4d308c24
 def _load_adapter(launcher: Launcher, name: str, path: str) -> None:
     try:
         launcher.request("/load_lora_adapter", {"lora_name": name, "lora_path": path})

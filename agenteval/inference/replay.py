@@ -70,7 +70,7 @@ def note_servers(manifest: Manifest, asked: list[Client]) -> None:
         manifest.adjustments = list(dict.fromkeys([*manifest.adjustments, *client.adjustments]))
         manifest.versions["server"] = client.server_version or manifest.versions.get("server")
 
-
+# %% ../../nbs/inference/07_replay.ipynb #87f662ff
 @dataclass(frozen=True)
 class Asking:
     "How a replay asks. `concurrency` is for each server."

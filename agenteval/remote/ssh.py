@@ -130,7 +130,7 @@ async def _hold(
         "was lost with the SSH connection" if process.returncode is None else f"exited with status {process.returncode}"
     )
 
-
+# %% ../../nbs/remote/01_ssh.ipynb #1d04a53d
 @dataclass(frozen=True)
 class Remote(Host):
     "A machine behind SSH. `password` also serves as a key's passphrase."

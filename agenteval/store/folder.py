@@ -155,7 +155,7 @@ class RunFolder:
                     (self / ".lock").unlink(missing_ok=True)
                     (self.root / self.name).rmdir()
 
-
+# %% ../../nbs/store/03_folder.ipynb #de1e6ddc
 def calibration_path(root: Path, judge_id: str) -> Path:
     "Where a judge's calibration is kept, for all the runs of an output folder."
     return root / "calibration" / f"{judge_id}.json"

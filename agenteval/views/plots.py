@@ -141,7 +141,7 @@ def _outcomes(runs: Named, _: str | None) -> _Figure | None:
     ax.set(title="Outcomes of the scored steps", xlabel="", ylabel="")
     return figure
 
-
+# %% ../../nbs/views/04_plots.ipynb #810af7cd
 def _tools(runs: Named, name: str | None) -> _Figure | None:
     metric = primary_metric(runs, name)
     slices = [
@@ -187,7 +187,7 @@ def _confusion(runs: Named, _: str | None) -> _Figure | None:
     ax.set(title=f"{name}: the tool called, in steps", xlabel="candidate", ylabel="reference")
     return figure
 
-
+# %% ../../nbs/views/04_plots.ipynb #44ed5d8e
 def _scores(runs: Named, name: str | None) -> _Figure | None:
     metrics = [metric for metric in all_metrics(runs).values() if metric.bounds == (1, 5)]
     if name and (named := find_metric(all_metrics(runs), name)) in metrics:

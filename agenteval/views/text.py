@@ -85,7 +85,7 @@ def _heading(summary: dict[str, Any], section: str, key: str) -> str | None:
         return None
     return f"Against the reference ({excerpt(', '.join(summary['testset']['reference_models']), 80) or 'unnamed'})"
 
-
+# %% ../../nbs/views/01_text.ipynb #98812f04
 def _task_lines(summary: dict[str, Any]) -> dict[str, list[Line]]:
     tasks = summary.get("tasks", {})
 
