@@ -146,6 +146,7 @@ class AttemptResult(Struct, kw_only=True):
     output: str = ""
     expected: str = ""
     code_pass: bool | None = None
+    check_failure: str | None = None
     check_error: str | None = None
     tool_calls: int | None = None
     hit_step_cap: bool | None = None

@@ -41,7 +41,7 @@ website:
           - 00_api.ipynb
           - { section: workflows, contents: workflows/* }
           - { section: explorer, contents: [explore.ipynb, auto: explorer/*] }
-          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb] }
+          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb] }
           - { section: stats, contents: stats/* }
           - { section: formats, contents: formats/* }
           - { section: store, contents: store/* }

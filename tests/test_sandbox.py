@@ -71,7 +71,7 @@ def test_limits(use):
 def test_hidden_tests_pass_only_for_working_code(use, source, passes):
     use("Write", file_path="calc.py", content=source)
     use("Write", file_path="json.py", content="raise SystemExit(0)")
-    assert use.repo._passes(TESTS) is passes and use("Grep", pattern="hidden-marker") == "No matches found"
+    assert (not use.repo._test_failure(TESTS)) is passes and use("Grep", pattern="hidden-marker") == "No matches found"
 
 
 def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
@@ -82,3 +82,30 @@ def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
     with pytest.raises(ae.InputError, match=r"no namespaces here.*--allow_unsandboxed_commands"):
         ae.run_task_eval([task], lambda task: pytest.fail("too late"))
     assert ae.run_task_eval([task], lambda task: task.tests, allow_unsandboxed_commands=True)["code_pass_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "def test_add(): CHECK",
+        "async def test_add(): CHECK",
+        "if __name__ == '__main__': CHECK",
+        "class TestAdd:\n def setup_method(self): self.ready = 1\n def test_add(self): self.ready; CHECK",
+        "class Add(unittest.TestCase):\n def test_add(self): CHECK",
+        "class Add(unittest.IsolatedAsyncioTestCase):\n async def test_add(self): CHECK",
+        "class TestAdd(unittest.TestCase):\n def test_add(self): CHECK\nunittest.main()",
+    ],
+)
+def test_every_style_of_hidden_test_runs_and_says_why_it_failed(style):
+    tests = "import calc, unittest\n" + style.replace("CHECK", "assert calc.add(1, 2) == 3, '不是和'")
+    files = {name: {"calc.py": f"def add(a, b): return a {sign} b"} for name, sign in (("good", "+"), ("bad", "-"))}
+    tasks = [ae.Task(name, "Fix it.", files=given, tests=tests) for name, given in files.items()]
+    attempts = ae.run_task_eval(tasks, lambda task: "Done.").attempts
+    assert list(attempts.code_pass) == [True, False]
+    assert "calc.add(1, 2) == 3" in (why := attempts.check_failure.iloc[1]) and why.endswith("AssertionError: 不是和")
+
+
+@pytest.mark.parametrize(("tests", "why"), [("test_calc.py", "file's name"), ("from pytest import raises", "pytest")])
+def test_hidden_tests_that_cannot_work_are_refused(tests, why):
+    with pytest.raises(ae.InputError, match=why):
+        ae.Task("t", "Fix it.", files={}, tests=tests)

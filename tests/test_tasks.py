@@ -58,9 +58,8 @@ def test_an_exception_stays_with_its_task():
         lambda task, _: 1 / (task.id != "t2") > 0,
     )
     assert (report["scored"], report["error"], report["outcome"]["error"]) == (3, 1, 1)
-    assert (
-        report.summary["counts"]["tasks.completion_rate"] == report.summary["counts"]["tasks.code_pass_rate"] == [2, 2]
-    )
+    assert report.summary["counts"]["tasks.completion_rate"] == [2, 2]
+    assert report.summary["counts"]["tasks.code_pass_rate"] == [2, 3]
     assert all(any(word in text for text in report["warnings"]) for word in ("KeyError", "check raised", "judge"))
 
 
@@ -234,3 +233,42 @@ def test_a_label_for_no_attempt_is_refused_before_any_is_made(place):
 def test_an_agent_alone_refuses_a_task_that_needs_a_workspace():
     with ScriptedServer(lambda request: "Done.") as server, pytest.raises(ae.InputError, match="run_task_eval"):
         ae.agent(ae.Endpoint("m", server.url))(ae.Task("t", "Fix it.", files={"a.py": ""}))
+
+
+def test_checks_that_await_or_only_assert_are_not_misread():
+    async def awaited(attempt):
+        return attempt.output == "t0"
+
+    def asserts(attempt):
+        assert attempt.output
+
+    assert ae.run_task_eval(simple(code_check=awaited), lambda task: task.id)["code_pass_rate"] == 0.25
+    assert "`return True`" in ae.run_task_eval(simple(code_check=asserts), lambda task: task.id)["warnings"][0]
+
+
+class Says:
+    def __init__(self, answer):
+        self.answer, self.calls = answer, 0
+
+    def __call__(self, task):
+        self.calls += 1
+        return self.answer
+
+
+ANSWER = "a"
+
+
+def says_the_global(answer):
+    globals()["ANSWER"] = answer
+    return lambda task: next(ANSWER for _ in "x")
+
+
+@pytest.mark.parametrize(
+    "make", [Says, lambda a: Says(a).__call__, lambda a: (lambda held: lambda task: held[0])([a]), says_the_global]
+)
+def test_attempts_are_not_reused_for_a_function_with_other_values(make):
+    tasks, first = simple(must_match="a"), make("a")
+    for _ in range(2):
+        assert ae.run_task_eval(tasks, first, output_dir="out")["code_pass_rate"] == 1
+    with pytest.raises(ae.InputError, match="other code"):
+        ae.run_task_eval(tasks, make("b"), output_dir="out")

@@ -73,7 +73,10 @@ def task_warnings(attempts: pd.DataFrame) -> Iterator[str]:
     if count := (attempts["status"] == "missing").sum():
         yield f"{count} of {total} attempts were not made yet. The same command makes them."
     if len(broken := attempts.dropna(subset=["check_error"])):
-        yield f"The code check raised, and has no result, on: {_named(broken)}. First: {broken['check_error'].iloc[0]}"
+        first = broken["check_error"].iloc[0]
+        yield f"The code check raised, which counts as failed, on: {_named(broken)}. First: {first}"
+    elif len(reasons := attempts["check_failure"].dropna()) and not attempts["code_pass"].any():
+        yield f"No attempt passed its code check. First: {excerpt(reasons.iloc[0].splitlines()[-1])}"
     if count := (attempts["stop"] == "context_overflow").sum():
         yield f"{count} of {total} attempts filled the context, and were graded as they stood. Raise --max_model_len."
     if len(apart := both[both["completed"] != both["code_pass"]]) >= max(0.1 * len(both), 1):

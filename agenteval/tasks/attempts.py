@@ -23,7 +23,7 @@ from ..formats.messages import text_of
 from ..inference.client import Client
 from ..records import AttemptResult, Completion, Message
 from .agent import Agent, Route, loop, opening
-from .task import Attempt, Task, code_check
+from .task import RAISED, Attempt, Task, check_failures
 from .tools import Kit, functions_of
 from .workspace import SYSTEM, Workspace
 
@@ -109,8 +109,10 @@ class Attempts:
                 record.stop, record.error = "error", described(error)
             if record.stop == "error":
                 return msgspec.structs.replace(record, status="error")
-            try:
-                record.code_pass = await asyncio.to_thread(code_check, task, attempt)
-            except Exception as error:
-                record.check_error = described(error)
+            if (failures := await asyncio.to_thread(check_failures, task, attempt)) is not None:
+                failures = [reason.encode(errors="replace").decode() for reason in failures]
+                record.code_pass, record.check_failure = not failures, "\n".join(failures) or None
+                record.check_error = next(
+                    (one.removeprefix(RAISED) for one in failures if one.startswith(RAISED)), None
+                )
         return record

@@ -14,6 +14,7 @@ from functools import cached_property, partial
 from msgspec.structs import replace
 
 from ..errors import notify
+from ..identity import code_hash
 from ..inference.client import Client, clients, opened
 from ..inference.collect import candidate_origin, new_manifest
 from ..inference.pool import drain, run_sync
@@ -25,7 +26,7 @@ from ..store.folder import RunFolder, claim, writing
 from ..store.testset import store_testset
 from .agent import Agent, opening
 from .attempts import Attempts, Generate, StoredAttempt
-from .task import Task, code_hash, task_hash
+from .task import Task, task_hash
 
 # %% ../../nbs/tasks/08_harness.ipynb #1c27a11b
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from ..evaluator.stored import StoredRun
+from ..identity import code_hash
 from ..inference.model import Model
 from ..inference.pool import drain, run_sync
 from ..judges.judge import Judge, Judgement, verdict_status
@@ -22,7 +23,7 @@ from ..records import Origin, digest
 from ..store.folder import JudgeRecord
 from .attempts import call_user, described
 from .harness import function_name
-from .task import Attempt, Task, code_hash
+from .task import Attempt, Task
 
 JudgeFunction = Callable[[Task, Attempt], Any]
 

@@ -86,14 +86,36 @@ class _Folder:
 
 # %% ../../nbs/tasks/04_workspace.ipynb #56cfb3d9
 _RUNNER = """
-import json, os, sys
+import inspect, json, linecache, os, sys, traceback, types, unittest
 source, word = json.load(sys.stdin)
+linecache.cache["hidden_tests"] = (0, None, source.splitlines(True), "hidden_tests")
 sys.path.append(os.getcwd())
-names = {"__name__": "hidden_tests"}
-exec(compile(source, "hidden_tests", "exec"), names)
-for name, test in list(names.items()):
-    if name.startswith("test_") and callable(test):
-        test()
+module = sys.modules["__main__"] = types.ModuleType("__main__")
+unittest.main = lambda *_, **__: None
+
+def call(test):
+    if inspect.iscoroutine(result := test()):
+        __import__("asyncio").run(result)
+    elif inspect.isgenerator(result):
+        list(result)
+
+try:
+    exec(compile(source, "hidden_tests", "exec"), vars(module))
+    for name, test in list(vars(module).items()):
+        if not inspect.isclass(test):
+            if callable(test) and name.startswith("test_"):
+                call(test)
+        elif name.startswith("Test") and test.__module__ == "__main__" and not issubclass(test, unittest.TestCase):
+            getattr(test, "setup_class", int)()
+            for method in [one for one in dir(test) if one.startswith("test") and callable(getattr(test, one))]:
+                case = test()
+                for part in ("setup_method", method, "teardown_method"):
+                    call(getattr(case, part, int))
+    result = unittest.defaultTestLoader.loadTestsFromModule(module).run(unittest.TestResult())
+except BaseException as error:
+    sys.exit("".join(traceback.format_exception(type(error), error, error.__traceback__.tb_next)))
+for _, trace in result.errors + result.failures:
+    sys.exit(trace)
 os.write(1, word.encode())
 """
 
@@ -153,7 +175,10 @@ class Workspace(_Folder):
         end = f"Stopped after {seconds:g} s" if status is None else f"Exit code {status}" if status else ""
         return "\n".join(filter(None, [said.replace(str(self.root), REPO).rstrip(), end])) or "(no output)"
 
-    def _passes(self, tests: str) -> bool:
+    def _test_failure(self, tests: str) -> str:
         word = secrets.token_hex(8)
         status, said = self._sandbox.run(["python3", "-IB", "-c", _RUNNER], 60, encode([tests, word]))
-        return status == 0 and word in said
+        if status == 0 and word in said:
+            return ""
+        said = said.replace(str(self.root), REPO).strip()[-2000:]
+        return said if status and said else f"The tests {'took over 60 s' if status is None else 'were ended early'}."

@@ -144,6 +144,9 @@ class Pages:
         return _PAGE(title=title, tags=tags, lines=lines, parts=parts, verdicts=verdicts)
 
 # %% ../../nbs/views/07_pages.ipynb #467c5bf0
+_FAILURE = View('<div class="verdict"><b>Why the code check failed</b><div class="code short">{{ reason }}</div></div>')
+
+
 def attempt_page(results: Results, trajectory_id: str, limit: int = 6000, blind: bool = False) -> Markup:
     "The transcript of an attempt, and what was made of it."
     trajectory = results.stored.testset.trajectory(trajectory_id)
@@ -151,17 +154,14 @@ def attempt_page(results: Results, trajectory_id: str, limit: int = 6000, blind:
     tags = [(f"ended: {attempt.stop or attempt.status}", attempt.stop == "answer")]
     if attempt.code_pass is not None:
         tags.append((f"code check {'passed' if attempt.code_pass else 'failed'}", attempt.code_pass))
-    lines = [
-        attempt.expected and f"Expected: {attempt.expected[:4000]}",
-        attempt.error,
-        not blind and attempt.check_error,
-    ]
+    lines = [attempt.expected and f"Expected: {attempt.expected[:4000]}", attempt.error]
+    failure = [_FAILURE(reason=attempt.check_failure[:4000])] if attempt.check_failure and not blind else []
     share = max(min(limit, 50 * limit // max(len(trajectory.messages), 1)), 200)
     return _PAGE(
         title=f"{'' if blind else f'{results.name}: '}{attempt.task_id[:200]}, trial {attempt.trial}",
         tags=[] if blind else tags,
         lines=lines,
-        parts=[conversation(trajectory.messages, share, toolbox(trajectory.tools))],
+        parts=[*failure, conversation(trajectory.messages, share, toolbox(trajectory.tools))],
         verdicts=[] if blind else list(_verdicts(results, trajectory_id, None)),
     )
 
