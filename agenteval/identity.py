@@ -59,10 +59,15 @@ def code_hash(code: Any) -> str:
     code = code if inspect.ismethod(code) else inspect.unwrap(code)
     if callable(code) and not (inspect.isroutine(code) or inspect.isclass(code)):
         code = code.__call__
-    try:
+    source, body = "", getattr(code, "__code__", None)
+    with suppress(OSError, TypeError):
         source = inspect.getsource(code)
-    except (OSError, TypeError):
-        body = getattr(code, "__code__", None)
-        source = str([body.co_code, body.co_names, [*map(_plain, body.co_consts)]] if body else type(code).__name__)
+    if body and (not source or body.co_name == "<lambda>"):  # Two lambdas on one line have one source.
+        source += str([body.co_code, body.co_names, [*map(_plain, body.co_consts)]])
     written = set(_WRITTEN.findall(source))
-    return digest([source, {name: _plain(value) for name, value in _values(code).items() if name not in written}])
+    return digest(
+        [
+            source or type(code).__name__,
+            {name: _plain(value) for name, value in _values(code).items() if name not in written},
+        ]
+    )

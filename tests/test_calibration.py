@@ -84,3 +84,8 @@ def test_a_bad_sheet_is_named_and_nothing_is_stored(cli, judged, row, cause):
     Path("labels.csv").write_text(f"trajectory_id,step,action_validity\nt1,0,2\n{row}\n")
     done = cli("calibrate", "--output_dir=results", "--labels=labels.csv")
     assert done.status == 2 and cause in done.err and not Path("results/a/labels.jsonl").exists()
+
+
+def test_a_misspelt_label_column_is_named(judged, capsys):
+    ae.calibrate(judged(), [row | {"intent_alignmnet": row.pop("intent_alignment")} for row in labels(3)])
+    assert "intent_alignmnet is not read as labels. Did you mean intent_alignment?" in capsys.readouterr().err

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from helpers import checkpoint, gone, until
 
 import agenteval as ae
 from agenteval.inference import families, probe
+from agenteval.inference.host import GUARD
 
 
 def after(arguments, flag):
@@ -128,3 +130,16 @@ PROMPT = "{% if add_generation_prompt %}"
 def test_families(kind, template, parsers):
     config = {"model_type": kind}
     assert (families.tool_parser(config, template), families.reasoning_parser(config, template)) == parsers
+
+
+def test_a_signal_during_the_guards_clean_up_leaves_no_server():
+    with psutil.Popen([sys.executable, "-I", "-c", GUARD], stdin=subprocess.PIPE, bufsize=0) as guard:
+        guard.stdin.write(b'{"command": ["sleep", "30"], "environment": {}}\n')
+        [server] = until(guard.children)
+        until(lambda: server.name() == "sleep" and guard.status() == psutil.STATUS_SLEEPING)
+        guard.suspend()
+        until(lambda: guard.status() == psutil.STATUS_STOPPED)
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+            guard.send_signal(number)
+        guard.wait(20)
+    assert gone(server.pid)

@@ -101,3 +101,68 @@ def test_the_curve_keeps_a_value_that_has_no_interval():
     run = ae.evaluate(DEMO, ae.Recorded(), checks={"constant": lambda step: 7})
     assert run.summary["intervals"]["checks.constant"] is None
     assert list(ae.plot(run, metric="constant").axes[0].lines[0].get_ydata()) == [7]
+
+
+def test_the_gate_does_not_pass_what_it_could_not_test(cli, scored):
+    scored("base", lambda n: 3)
+    before, gate = Path("results/infer_out/base.jsonl").read_bytes(), ["run", "--fail_if_worse_than=base"]
+    gate.append(f"--output_dir={Path('results').absolute()}")
+    assert cli(*gate).status == 2
+    itself = cli(*gate, "--name=base", "--recorded", "--data_path=d.jsonl", "--overwrite")
+    assert itself.status == 2 and Path("results/infer_out/base.jsonl").read_bytes() == before
+    scored("few", lambda n: 0, range(3))
+    few = cli(*gate, "--name=few")
+    assert few.status == 2 and "12 of the baseline's 80" in few.err and "No significant" not in few.out
+    scored("bad", lambda n: 0, range(9))
+    assert cli(*gate, "--name=bad").status == 3
+
+
+def test_an_exact_tie_and_an_incomplete_run_are_named(scored):
+    a, b, short = scored("a", lambda n: 4), scored("b", lambda n: 4), scored("short", lambda n: 0, range(2))
+    assert ae.recommend(a, b).text == "a, b score the same on equivalent match."
+    assert ae.recommend(a, b, short).warnings[0].startswith("short cuts what all the runs share from 80 to 8")
+    row = ae.compare(short, a, metrics="tool_call_exact_match_rate").iloc[0]
+    assert (row.low, row.difference, row.high) == (-1, 1, 1)
+
+
+def test_checks_that_differ_or_cover_a_part_are_named(scored):
+    for name, check in {"a": lambda step: True, "b": lambda step: False}.items():
+        scored(name, lambda n: 4)
+        ae.evaluate(name=name, checks={"mine": check})
+    assert "The runs differ in the code of mine." in ae.recommend("results").warnings
+    scored("new", lambda n: 3)
+    again = ae.evaluate("d.jsonl", ae.Predictions("new.jsonl"), name="a", overwrite=True)
+    assert "mine was run on only 60 of 80 replies" in str(again.summary["warnings"])
+
+
+def test_a_command_keeps_the_grades_of_own_equivalence_rules(cli, tmp_path):
+    def lower(arguments):
+        return {key: value.lower() for key, value in arguments.items()}
+
+    replies = save(tmp_path / "p.jsonl", [{"trajectory_id": "t", "step": 0, "message": says([call("Read", path="A")])}])
+    ae.evaluate([trajectory("t", RIGHT)], ae.Predictions(replies), equivalence=ae.Equivalence(add={"Read": [lower]}))
+    assert cli("run", "--output_dir=results").status == 0
+    assert ae.load_run("results").steps.equivalent_match[0]
+    assert not ae.evaluate(equivalence=ae.Equivalence()).steps.equivalent_match[0]
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("--name=a --limit=2 --overwrite", 0, "no effect: --limit, --overwrite"),
+        ("--name=a --predictions=a.jsonl --data_path=d.jsonl --system_prompt=Hi", 0, "80 of its 80 steps"),
+        ("--recorded --data_path=d.jsonl --by=repos", 2, "Choose from: group, position, reference_model, repo, tool"),
+        ("--recorded --data_path=d.jsonl --primary_metric=accuracy", 2, "names no metric"),
+        ("--recorded --datapath=d.jsonl", 2, "Did you mean --data_path?"),
+        ("--name=a --eval_type=llm_msg --judge_url=http://127.0.0.1:9/v1", 1, "--model=YOUR_JUDGE"),
+    ],
+)
+def test_slips_on_the_command_line_are_named(cli, scored, words, status, said):
+    scored("a", lambda n: 2)
+    done = cli("run", "--output_dir=results", *words.split())
+    assert (done.status, said in done.err, Path("results/d").exists()) == (status, True, False)
+
+
+def test_compare_takes_an_output_folder_as_its_one_word(cli, scored):
+    scored("a", lambda n: 1), scored("b", lambda n: 4)
+    assert "b is the best" in cli("compare", "results").out and "in nope" in cli("compare", "--output_dir=nope").err

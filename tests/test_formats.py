@@ -198,3 +198,16 @@ def test_any_text_gives_calls_a_verdict_or_nothing(text):
     assert parsed.tool_calls or parsed.content == text
     assert 0 <= ae.parse_verdict(text).score <= 1
     assert (read_scores(text, ["a"]) or [{"a": None}])[0]["a"] in (None, 1, 2, 3, 4, 5)
+
+
+def test_an_extra_message_does_not_hide_the_rest_of_a_leak(cli, tmp_path):
+    row = trajectory("t", *[[call("Read", path=str(n))] for n in range(6)])
+    train = save(tmp_path / "train.jsonl", [row])
+    second = [place for place, message in enumerate(row["messages"]) if message["role"] == "assistant"][1]
+    row["messages"].insert(second, {"role": "user", "content": "[image]"})
+    assert "t: 6 of 6 steps" in cli("inspect", save(tmp_path / "test.jsonl", [row]), "--train_data", train).out
+
+
+def test_settings_that_the_data_overrules_are_counted(capsys):
+    ae.load_trajectories(DEMO, system_prompt="Be brief.", tools="claude-code", limit=2)
+    assert "in place of --system_prompt: 2" in (said := capsys.readouterr().err) and "in place of --tools: 2" in said

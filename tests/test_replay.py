@@ -200,3 +200,8 @@ def test_the_module_form_and_a_light_import():
         "import sys, agenteval.cli.main; sys.exit(bool({'pandas', 'seaborn', 'openai', 'numpy'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", heavy]).returncode == 0
+
+
+def test_an_address_in_place_of_the_name_is_refused():
+    with pytest.raises(ae.InputError, match="The name comes first"):
+        ae.Endpoint("http://127.0.0.1:9/v1", "localhost")

@@ -20,7 +20,7 @@ def test_a_sweep_goes_in_order_survives_a_failure_and_skips_what_is_done(cli, fa
     words = ["run", "--model_dir", "sft", "--checkpoints", "all", "--data_path", five_steps, "--output_dir", "out"]
     first = cli(*words, "--name", "sft")
     assert first.status == 1 and "checkpoint-1100: model.safetensors is cut short" in first.err
-    assert "cannot be told from sft-checkpoint-1000" in first.out and Path("out/model_analysis/curve.png").exists()
+    assert "sft-checkpoint-1000 score the same" in first.out and Path("out/model_analysis/curve.png").exists()
     Path("sft/checkpoint-900/crash").unlink()
     assert cli(*words, "--name", "sft").status == 0
     assert [start["arguments"][1].rpartition("-")[2] for start in fake_vllm.starts()] == ["200", "900", "1000", "900"]

@@ -37,7 +37,8 @@ def run_ratings(results: Results, kind: str, labelled_only: bool = False) -> pd.
 
 def sheet_ratings(sheet: Sheet, group: str | None) -> pd.DataFrame:
     "The ratings in a sheet that has both a `human` and a `judge` column. Its other columns are kept."
-    rows = read_sheet(sheet, ["human"])
+    if not (rows := read_sheet(sheet, ["human"])):
+        raise InputError("The sheet holds no label.")
     keys = [column_name(key) for key in group.split(",")] if group else ["group"] * any("group" in r for _, r in rows)
     if absent := [key for key in ("human", "judge", *keys) if not any(key in row for _, row in rows)]:
         raise InputError(

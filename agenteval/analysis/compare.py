@@ -30,6 +30,7 @@ def pair_warnings(a: Run, b: Run) -> Iterator[str]:
     settings = first.origin.settings, second.origin.settings
     changed = [key for key, value in settings[0].items() if settings[1].get(key, value) != value]
     changed += [key for key in ("parse_text_calls", "equivalence") if getattr(first, key) != getattr(second, key)]
+    changed += [f"the code of {name}" for name, code in first.checks.items() if second.checks.get(name, code) != code]
     trimmed = a.summary["steps"]["trimmed"] or b.summary["steps"]["trimmed"]
     changed += ["how far histories were trimmed"] * bool(
         trimmed and first.origin.context_length != second.origin.context_length
@@ -137,7 +138,10 @@ def compare(
         raise InputError("A comparison needs at least two graded runs.")
     table = comparison(named, [metrics] if isinstance(metrics, str) else metrics, base, by)
     if table.empty:
-        raise InputError("These runs share no step with a value for the same metric, so they cannot be compared.")
+        raise InputError(
+            "These runs share no step with a value for the same metric, so they cannot be compared. "
+            "A step is the same only with the same system prompt, tools and history."
+        )
     for warning in dict.fromkeys(filter(None, table["warnings"])):
         notify(warning)
     return table

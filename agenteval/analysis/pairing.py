@@ -78,4 +78,8 @@ class Lined:
         won, lost = (up, down) if metric.higher_is_better else (down, up)
         values = [float(sums.sum() / sizes.sum()) if sizes.any() else None for sums, sizes in (totals[:2], totals[2:])]
         shared = int((rows & ((self.sizes[a] > 0) | (self.sizes[b] > 0))).sum())
-        return Paired(values[0], values[1], shared, replace(difference_of_rates(totals, step), won=won, lost=lost))
+        difference = replace(difference_of_rates(totals, step), won=won, lost=lost)
+        if metric.bounds and difference.low is not None and difference.high is not None:
+            most = metric.bounds[1] - metric.bounds[0]
+            difference = replace(difference, low=max(difference.low, -most), high=min(difference.high, most))
+        return Paired(values[0], values[1], shared, difference)

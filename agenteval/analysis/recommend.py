@@ -79,11 +79,23 @@ def _warnings(runs: dict[str, Run]) -> Iterator[str]:
     yield from dict.fromkeys(text for a, b in combinations(runs.values(), 2) for text in pair_warnings(a, b))
 
 
-def _text(metric: Metric, best: str, tied: list[str], alone: bool) -> str:
+def _narrowed(names: list[str], lined: Lined) -> Iterator[str]:
+    "Each run without which the others would share a good deal more."
+    shared = lined.present.all(axis=0).sum()
+    for place, name in enumerate(names if len(names) > 2 else ()):
+        if shared < 0.8 * (without := np.delete(lined.present, place, axis=0).all(axis=0).sum()):
+            yield f"{name} cuts what all the runs share from {without:,} to {shared:,}. Rank the others without it."
+
+
+def _text(metric: Metric, values: pd.DataFrame, tied: list[str]) -> str:
+    best, level = values["model"][0], list(values["model"][values["value"] == values["value"][0]])
     if metric.untrusted:
         return f"No recommendation: {metric.label} is {' and '.join(metric.caveats)}. Choose another --primary_metric."
-    if alone:
+    if len(values) == 1:
         return f"{best} is the only run."
+    if len(level) > 1:
+        near = ", ".join(name for name in tied if name not in level)
+        return f"{', '.join(level)} score the same on {metric.label}{f', and cannot be told from {near}' * bool(near)}."
     if tied:
         return f"{best} scores best on {metric.label}, but cannot be told from {', '.join(tied)}."
     return f"{best} is the best on {metric.label}: every other run is significantly worse."
@@ -117,8 +129,6 @@ def recommend(*runs: Runs, metric: str | None = None, baseline: Run | str | None
 
     differences = against(best, every_pair=True)
     tied = list(differences["model_b"][differences["verdict"] == "unclear"])
-    text, shown = _text(chosen, best, tied, len(names) == 1), against(base, every_pair=False) if base else differences
-    winner = None if chosen.untrusted else best
-    return Recommendation(
-        chosen.name, winner, tied if winner else [], text, values, shown, list(_warnings(named)), chosen
-    )
+    text, shown = _text(chosen, values, tied), against(base, every_pair=False) if base else differences
+    winner, warnings = None if chosen.untrusted else best, [*_narrowed(names, lined), *_warnings(named)]
+    return Recommendation(chosen.name, winner, tied if winner else [], text, values, shown, warnings, chosen)

@@ -138,6 +138,8 @@ def gather(*given: Runs) -> dict[str, Run]:
     for item in given:
         runs += [item] if isinstance(item, Run) else load_runs(item) if isinstance(item, str | Path) else item
     if not runs or not all(isinstance(run, Run) for run in runs):
+        if folders := [str(item) for item in given if isinstance(item, str | Path)]:
+            raise InputError(f"No graded run was found in {', '.join(folders)}. Is that the output folder?")
         raise InputError("No graded run was found. Give runs from ae.evaluate or ae.load_run, or an output folder.")
     names, named = [run.name for run in runs], dict[str, Run]()
     for run in runs:

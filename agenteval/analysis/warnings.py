@@ -6,6 +6,7 @@
 __all__ = ['run_warnings']
 
 # %% ../../nbs/analysis/06_warnings.ipynb #f2565af5
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -71,6 +72,20 @@ def _judges(results: Results) -> Iterator[str]:
             )
         yield from (f"{kind}: {change}" for change in results.manifest.judges[kind].adjustments)
 
+# %% ../../nbs/analysis/06_warnings.ipynb #83fc3490
+def _checks(results: Results) -> Iterator[str]:
+    failed: dict[str, list[str]] = {}
+    applied = Counter(dict.fromkeys(results.manifest.checks, 0))
+    for result in read_lines(results.folder / "check_results.jsonl", CheckResult):
+        applied.update(result.values.keys())
+        for name, error in result.errors.items():
+            failed.setdefault(name, []).append(error)
+    for name, errors in failed.items():
+        yield f"The check {name} raised on {len(errors)} steps, which have no value. First: {errors[0]}"
+    for name, count in applied.items():
+        if count < (scored := (results.steps["status"] == "scored").sum()):
+            yield f"The check {name} was run on only {count} of {scored} replies. Grade again with checks=[…]."
+
 # %% ../../nbs/analysis/06_warnings.ipynb #72818e6e
 def run_warnings(results: Results) -> list[str]:
     "Everything that the reader of this run's numbers should know."
@@ -78,15 +93,9 @@ def run_warnings(results: Results) -> list[str]:
     warnings = [*origin.warnings, *_coverage(results.steps, origin.settings, origin.context_length)]
     warnings += task_warnings(results.attempts) if results.is_tasks else ()
     warnings += _calls(results.steps, origin.settings.get("tool_call_parser"))
-    failed: dict[str, list[str]] = {}
-    for result in read_lines(results.folder / "check_results.jsonl", CheckResult):
-        for name, error in result.errors.items():
-            failed.setdefault(name, []).append(error)
-    warnings += (
-        f"The check {name} raised on {len(e)} steps, which have no value. First: {e[0]}" for name, e in failed.items()
-    )
     return [
         *warnings,
+        *_checks(results),
         *_judges(results),
         *manifest.adjustments,
         *note_lines(manifest.notes),

@@ -9,6 +9,7 @@ __all__ = ['build_parser', 'parse']
 import argparse
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 from .. import __version__
 
@@ -221,5 +222,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     arguments, unknown = parser.parse_known_args(spelled)
     if unknown:
         flags = [word.partition("=")[0] for word in unknown if word.startswith("--")]
-        parser.error(f"no such flag: {', '.join(flags)}" if flags else "a value stands where a flag should")
+        known = [f"--{name}" for name in vars(arguments)]
+        near = [match for flag in flags for match in get_close_matches(flag, known, 1, 0.75)]
+        hint = f". Did you mean {', '.join(near)}?" * bool(near)
+        parser.error(f"no such flag: {', '.join(flags)}{hint}" if flags else "a value stands where a flag should")
     return arguments

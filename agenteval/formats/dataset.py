@@ -116,8 +116,12 @@ class Dataset:
                     notes.update(
                         f"trajectories with an inferred schema for {excerpt(n, 60)}" for n in trajectory.inferred_tools
                     )
+                elif tools:
+                    notes["trajectories that keep their own tools in place of --tools"] += 1
                 if system and not any(message.role == "system" for message in trajectory.messages[:1]):
                     trajectory.messages.insert(0, Message("system", system))
+                elif system:
+                    notes["trajectories that keep their own system prompt in place of --system_prompt"] += 1
                 yield trajectory
 
     def read(self, notes: Counter[str]) -> Iterator[Trajectory]:
@@ -165,6 +169,6 @@ def note_lines(notes: Counter[str] | dict[str, int]) -> list[str]:
 def load_trajectories(source: Source, **settings: Any) -> list[Trajectory]:
     "The trajectories of logs or training data. The settings are those of `Dataset`."
     trajectories = list(Dataset(source, **settings).read(notes := Counter[str]()))
-    for line in note_lines(notes):
+    for line in note_lines(notes) + ["No trajectory was found."] * (not trajectories):
         notify(line)
     return trajectories

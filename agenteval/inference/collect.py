@@ -8,6 +8,7 @@ __all__ = ['Candidate', 'run_name', 'origin_of', 'candidate_origin', 'new_manife
 # %% ../../nbs/inference/20_collect.ipynb #a12dba32
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,15 @@ def new_manifest(origin: Origin, name: str, earlier: Manifest | None, testset: s
     manifest.versions["agenteval"] = __version__
     return manifest
 
+# %% ../../nbs/inference/20_collect.ipynb #3f0f1740
+def _say_what_leaves(folder: RunFolder, before: StoredTestSet, now: StoredTestSet) -> None:
+    keys = set(before.step_keys())
+    if gone := len(keys - set(now.step_keys())):
+        notify(
+            f"{folder.name}: {gone:,} of its {len(keys):,} steps are not in this test set, or have another history, "
+            "and leave its scores. The earlier command brings them back. To keep both, use another --name."
+        )
+
 # %% ../../nbs/inference/20_collect.ipynb #a30d8baa
 def _replay(
     folder: RunFolder,
@@ -124,6 +134,9 @@ def collect(folder: RunFolder, dataset: Dataset, candidate: Candidate, overwrite
     testset = store_testset(folder.root, dataset.read(notes), dataset.name)
     manifest = new_manifest(origin, folder.name, earlier, testset.hash, dataset.name)
     manifest.notes = dict(notes)
+    if earlier and earlier.testset != testset.hash:
+        with suppress(InputError):  # The earlier copy may be gone, and is not needed.
+            _say_what_leaves(folder, StoredTestSet(folder.root, earlier.testset), testset)
     if isinstance(candidate, Model):
         return _replay(folder, manifest, earlier, testset, candidate, asking)
     with writing(folder, manifest, fresh=True):

@@ -30,21 +30,20 @@ def _end_group(child: subprocess.Popen[bytes]) -> None:
 def guard() -> None:
     "Run the command given on standard input until it ends or the input does. Exits with the command's status."
     order = json.loads(sys.stdin.buffer.readline())
+    signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(1))
+        signal.signal(number, lambda received, _: signals.append(received))
     environment = {**os.environ, **order["environment"]}
     child = subprocess.Popen(
         order["command"], env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True
     )
     try:
-        heard = time.monotonic()
-        while child.poll() is None and time.monotonic() - heard < order.get("patience", float("inf")):
+        heard, patience = time.monotonic(), order.get("patience", float("inf"))
+        while not signals and child.poll() is None and time.monotonic() - heard < patience:
             if select.select([0], [], [], 0.1)[0]:
                 if not os.read(0, 4096):
                     break
                 heard = time.monotonic()
     finally:
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, signal.SIG_IGN)
         _end_group(child)
     sys.exit(child.returncode)

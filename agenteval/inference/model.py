@@ -118,6 +118,8 @@ class Endpoint(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if "://" in self.model:
+            raise InputError("The model's name is an address. The name comes first: ae.Endpoint(name, url).")
         url, model = (_base_url(self.url), self.model) if self.url else _hosted(self.model)
         object.__setattr__(self, "url", url)
         object.__setattr__(self, "model", model)

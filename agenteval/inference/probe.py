@@ -111,7 +111,8 @@ def describe(path: str) -> dict[str, Any]:
         try:
             folder = _from_hub(path)
         except Exception as error:
-            return {"problem": f"it is no folder, and the Hugging Face Hub did not give it ({type(error).__name__})"}
+            hub = f"the Hugging Face Hub gave no model of that name ({type(error).__name__})"
+            return {"problem": f"there is no such folder in {os.getcwd()}, and {hub}"}
         weights = folder.name[:20]
     else:
         return {"problem": "there is no such folder"}

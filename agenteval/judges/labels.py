@@ -7,12 +7,13 @@ __all__ = ['Label', 'stored_labels', 'store_labels', 'read_label', 'sheet_labels
 
 # %% ../../nbs/judges/07_labels.ipynb #544ea411
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 from filelock import FileLock
 
-from ..errors import InputError, excerpt
+from ..errors import InputError, excerpt, notify
 from ..formats.sheets import Sheet, read_sheet
 from .judging import UnitResult
 from ..store.files import Journal
@@ -79,7 +80,12 @@ def sheet_labels(
 ) -> Iterator[Label]:
     "The labels of a sheet, for units that `places` knows by name and number."
     seen: dict[tuple[tuple[str, str], str], tuple[Any, str]] = {}
-    for where, row in read_sheet(sheet, ["trajectory_id", "task_id"]):
+    rows = read_sheet(sheet, ["trajectory_id", "task_id"])
+    known = [*dimensions, *(f"{kind}.{name}" for name in dimensions)]
+    for column in sorted({column for _, row in rows for column in row} - set(known)):
+        for near in get_close_matches(column, known, 1, 0.9):
+            notify(f"The column {excerpt(column, 60)} is not read as labels. Did you mean {near}?")
+    for where, row in rows:
         if len(dimensions) == 1 and "human" in row:
             row.setdefault(dimensions[0], row["human"])
         cells = {name: row.get(name) or row.get(f"{kind}.{name}", "") for name in dimensions}

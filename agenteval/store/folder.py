@@ -51,6 +51,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     adjustments: list[str] = []
     parse_text_calls: bool = False
     equivalence: list[str] = []
+    checks: dict[str, str] = {}
     judges: dict[str, JudgeRecord] = {}
     suite: str | None = None
 

@@ -23,11 +23,12 @@ from ..errors import AgentEvalError, InputError, notify
 from ..evaluator.checks import Check, run_checks
 from ..evaluator.equivalence import Equivalence
 from ..evaluator.stored import StoredRun, rule_check
+from ..identity import code_hash
 from ..inference.pool import CONCURRENCY
 from ..judges.judge import Judge
 from ..judges.judging import judge_units, run_units, write_results
 from ..store.files import write_csv, write_json
-from ..store.folder import RunFolder
+from ..store.folder import Manifest, RunFolder
 from ..views.report import write_comparison_report, write_run_report
 
 # %% ../../nbs/workflows/02_grading.ipynb #238ed0d2
@@ -95,20 +96,29 @@ def write_summary(folder: RunFolder) -> Run:
     return run
 
 # %% ../../nbs/workflows/02_grading.ipynb #958e6ade
-def _settle(folder: RunFolder, grading: Grading) -> Equivalence:
+def _graded_already(folder: RunFolder, manifest: Manifest, grading: Grading) -> bool:
+    if folder.ungraded or grading.parse_text_calls not in (None, manifest.parse_text_calls):
+        return False
+    return bool(load_run(folder.root, folder.name).summary["testset"]["hash"] == manifest.testset)
+
+
+def _settle(folder: RunFolder, grading: Grading) -> Equivalence | None:
+    "The rules to grade with, or `None` if the stored grades stay."
     manifest, equivalence = folder.manifest(), grading.equivalence or Equivalence()
     if not manifest.testset:
         raise InputError(f"The task run {folder.name} was interrupted. The command that started it resumes it.")
-    if manifest.equivalence and grading.equivalence is None:
-        notify(
-            f"{folder.name} had its own equivalence rules ({'; '.join(manifest.equivalence)}). Now it has the default."
-        )
-    manifest.equivalence = equivalence._describe()
+    lacking = bool(manifest.equivalence) and grading.equivalence is None
+    if not (keep := lacking and _graded_already(folder, manifest, grading)):
+        if lacking:
+            own = "; ".join(manifest.equivalence)
+            notify(f"{folder.name} had its own equivalence rules ({own}). Now it has the default.")
+        manifest.equivalence = equivalence._describe()
+    manifest.checks |= {name: code_hash(check) for name, check in grading.checks.items()}
     if grading.parse_text_calls is not None:
         manifest.parse_text_calls = grading.parse_text_calls
     (folder / "summary.json").unlink(missing_ok=True)
     folder.save(manifest)
-    return equivalence
+    return None if keep else equivalence
 
 # %% ../../nbs/workflows/02_grading.ipynb #07b778a6
 def _judge(stored: StoredRun, grading: Grading, judge: Judge) -> None:
@@ -124,7 +134,8 @@ def grade(folder: RunFolder, grading: Grading) -> Run:
     "Grade a run's stored replies. The caller holds the run's lock."
     equivalence = _settle(folder, grading)
     stored, failure = StoredRun(folder), None
-    rule_check(stored, equivalence)
+    if equivalence:
+        rule_check(stored, equivalence)
     run_checks(stored, grading.checks)
     try:
         if grading.judge and not grading.lacking:

@@ -72,13 +72,16 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
 # %% ../../nbs/workflows/07_inspection.ipynb #4e4dfa0b
 def content_keys(trajectory: Trajectory) -> Iterator[bytes]:
     "For each step, an identity that survives conversion between formats."
-    rolling = sha256()
+    opening, previous = sha256(), None
     for message in trajectory.messages:
-        if message.role in ("user", "assistant"):
-            calls = [(call.name, call.arguments) for call in map(read_call, message.tool_calls)]
-            rolling.update(canonical(calls) if calls else "".join(message.content.split()).encode())
+        words = "".join(message.content.split()).encode() if message.role in ("user", "assistant") else b""
         if message.role == "assistant":
-            yield rolling.digest()[:12]
+            calls = [(call.name, call.arguments) for call in map(read_call, message.tool_calls)]
+            turn = canonical(calls) if calls else words
+            yield sha256(opening.digest() + (previous or b"") + turn).digest()[:12]
+            previous = turn
+        elif previous is None:
+            opening.update(words)
 
 
 def overlap(test: Dataset, train: Dataset) -> str:
