@@ -44,7 +44,7 @@ def coverage(summary: dict[str, Any]) -> str:
     if tasks := summary.get("tasks"):
         others = ", ".join(f"{tasks[key]:,} {_STATES[key]}" for key in ("missing", "error") if tasks[key])
         graded = f"{tasks['scored']:,} of {tasks['attempts']:,} attempts graded{f' ({others})' * bool(others)}"
-        return f"{graded}, at {tasks['tasks']:,} tasks of the suite {testset['name']}"
+        return f"{graded}, at {tasks['tasks']:,} task{'s' * (tasks['tasks'] != 1)} of the suite {testset['name']}"
     others = ", ".join(f"{steps[key]:,} {word}" for key, word in _STATES.items() if steps[key])
     where = (
         f"{testset['trajectories']:,} trajector{'y' if testset['trajectories'] == 1 else 'ies'} of {testset['name']}"
