@@ -23,7 +23,7 @@ from ..inference.collect import run_name
 from ..inference.imported import Recorded
 from ..store.folder import run_names
 from ..tasks.agent import agent
-from ..tasks.suites import load_suite
+from ..tasks.suites import load_suite, suite_name
 from ..views.text import side_by_side_text
 from ..workflows import demo as the_demo
 from ..workflows.calibrate import calibrate as calibrate_judge
@@ -128,12 +128,11 @@ def tasks(flags: Namespace) -> int:
         if not flags.suite or not model:
             hint = " (--model names the judge.)" * bool(flags.model)
             raise InputError(f"Give --suite, and --model_path, --model_dir, --endpoint or --served_model.{hint}")
-        suite, listed = load_suite(flags.suite)
         check_ahead(flags, bool(Grading(flags.eval_type).kinds))
-        flags.name = flags.name or task_run_name(model.name, suite)
+        flags.name = flags.name or task_run_name(model.name, suite_name(flags.suite))
         keep_apart(baseline, flags.output_dir, flags.name)
         if (variable := getattr(model, "missing_key", None)) or flags.dry_run:
-            count = len(listed[: flags.limit])
+            count = len(load_suite(flags.suite)[1][: flags.limit])
             why = f" Set {variable} to run them." * bool(variable)
             print(
                 f"Would run {count} tasks, {flags.trials} trial(s) each, with {model.name}. Nothing was measured.{why}"

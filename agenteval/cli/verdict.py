@@ -31,10 +31,11 @@ def named_run(text: str, output_dir: str | None) -> Run:
 # %% ../../nbs/cli/03_verdict.ipynb #7916fda4
 def check_ahead(flags: Namespace, judged: bool, data: Dataset | None = None) -> None:
     "Refuse a metric or a slice that the coming run cannot have."
-    own = [*RULE_METRICS, *[*TASK_METRICS, *OUTCOME_METRICS] * (flags.command == "tasks")]
-    if flags.primary_metric and not judged:
+    of_tasks = [*TASK_METRICS, *OUTCOME_METRICS] if flags.command == "tasks" else []
+    built_in = {metric.name: metric for metric in (*RULE_METRICS, *of_tasks)}
+    if flags.primary_metric and flags.primary_metric not in built_in and not judged:
         stored = all_metrics({run.name: run for run in load_runs(flags.output_dir)})
-        find_metric({metric.name: metric for metric in own} | stored, flags.primary_metric)
+        find_metric(built_in | stored, flags.primary_metric)
     known, key = {"tool", "position", "reference_model", "group"}, (flags.by or "tool").removeprefix("metadata.")
     if data and key not in known:
         for trajectory in data.read(Counter()):

@@ -23,7 +23,7 @@ from ..formats.messages import text_of
 from ..inference.client import Client
 from ..records import AttemptResult, Completion, Message
 from .agent import Agent, Route, loop, opening
-from .task import RAISED, Attempt, Task, check_failures
+from .task import Attempt, Task, stated_checks
 from .tools import Kit, functions_of
 from .workspace import SYSTEM, Workspace
 
@@ -63,6 +63,27 @@ def _from_function(task: Task, result: Any) -> tuple[Attempt, Route]:
 
 
 _FIGURES = ("output", "tool_calls", "hit_step_cap", "prompt_tokens", "completion_tokens", "cost_usd")
+
+# %% ../../nbs/tasks/07_attempts.ipynb #c0b68500
+async def _own_check(check: Callable[[Attempt], Any], attempt: Attempt, record: StoredAttempt) -> str:
+    try:
+        if result := await call_user(check, attempt):
+            return ""
+    except AssertionError as error:
+        return excerpt(f"An assert in code_check failed. {error}", 500)
+    except Exception as error:
+        record.check_error = described(error)
+        return f"code_check raised {record.check_error}"
+    hint = " A check made of asserts must end with `return True`." * (result is None)
+    return f"code_check returned {excerpt(repr(result))}.{hint}"
+
+
+async def _check(task: Task, attempt: Attempt, record: StoredAttempt) -> None:
+    results = [await _own_check(task.code_check, attempt, record)] if task.code_check else []
+    results += await asyncio.to_thread(stated_checks, task, attempt)
+    if results:
+        record.code_pass = not any(results)
+        record.check_failure = "\n".join(filter(None, results)).encode(errors="replace").decode() or None
 
 # %% ../../nbs/tasks/07_attempts.ipynb #f9fec4b2
 @dataclass(frozen=True)
@@ -109,10 +130,5 @@ class Attempts:
                 record.stop, record.error = "error", described(error)
             if record.stop == "error":
                 return msgspec.structs.replace(record, status="error")
-            if (failures := await asyncio.to_thread(check_failures, task, attempt)) is not None:
-                failures = [reason.encode(errors="replace").decode() for reason in failures]
-                record.code_pass, record.check_failure = not failures, "\n".join(failures) or None
-                record.check_error = next(
-                    (one.removeprefix(RAISED) for one in failures if one.startswith(RAISED)), None
-                )
+            await _check(task, attempt, record)
         return record

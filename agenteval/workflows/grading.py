@@ -102,23 +102,28 @@ def _graded_already(folder: RunFolder, manifest: Manifest, grading: Grading) -> 
     return bool(load_run(folder.root, folder.name).summary["testset"]["hash"] == manifest.testset)
 
 
-def _settle(folder: RunFolder, grading: Grading) -> Equivalence | None:
+def _rules(folder: RunFolder, manifest: Manifest, grading: Grading) -> Equivalence | None:
     "The rules to grade with, or `None` if the stored grades stay."
-    manifest, equivalence = folder.manifest(), grading.equivalence or Equivalence()
+    if grading.equivalence or not manifest.equivalence:
+        return grading.equivalence or Equivalence()
+    if _graded_already(folder, manifest, grading):
+        return None
+    notify(f"{folder.name} had its own equivalence rules ({'; '.join(manifest.equivalence)}). Now it has the default.")
+    return Equivalence()
+
+
+def _settle(folder: RunFolder, grading: Grading) -> Equivalence | None:
+    manifest = folder.manifest()
     if not manifest.testset:
         raise InputError(f"The task run {folder.name} was interrupted. The command that started it resumes it.")
-    lacking = bool(manifest.equivalence) and grading.equivalence is None
-    if not (keep := lacking and _graded_already(folder, manifest, grading)):
-        if lacking:
-            own = "; ".join(manifest.equivalence)
-            notify(f"{folder.name} had its own equivalence rules ({own}). Now it has the default.")
+    if equivalence := _rules(folder, manifest, grading):
         manifest.equivalence = equivalence._describe()
     manifest.checks |= {name: code_hash(check) for name, check in grading.checks.items()}
     if grading.parse_text_calls is not None:
         manifest.parse_text_calls = grading.parse_text_calls
     (folder / "summary.json").unlink(missing_ok=True)
     folder.save(manifest)
-    return None if keep else equivalence
+    return equivalence
 
 # %% ../../nbs/workflows/02_grading.ipynb #07b778a6
 def _judge(stored: StoredRun, grading: Grading, judge: Judge) -> None:
