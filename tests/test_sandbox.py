@@ -109,3 +109,13 @@ def test_every_style_of_hidden_test_runs_and_says_why_it_failed(style):
 def test_hidden_tests_that_cannot_work_are_refused(tests, why):
     with pytest.raises(ae.InputError, match=why):
         ae.Task("t", "Fix it.", files={}, tests=tests)
+
+
+def test_tests_that_cannot_start_fail_their_own_attempt_only():
+    def generate(task):
+        bash = next(tool for tool in task.tools if tool.__name__ == "Bash")
+        return bash('rmdir "$PWD"' if task.id == "gone" else "true")
+
+    tasks = [ae.Task(name, "Tidy up.", files={}, tests="assert True") for name in ("gone", "fine")]
+    report = ae.run_task_eval(tasks, generate, allow_unsandboxed_commands=True)
+    assert list(report.attempts.code_pass) == [False, True] and "FileNotFoundError" in report["warnings"][0]

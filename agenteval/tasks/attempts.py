@@ -80,7 +80,11 @@ async def _own_check(check: Callable[[Attempt], Any], attempt: Attempt, record: 
 
 async def _check(task: Task, attempt: Attempt, record: StoredAttempt) -> None:
     results = [await _own_check(task.code_check, attempt, record)] if task.code_check else []
-    results += await asyncio.to_thread(stated_checks, task, attempt)
+    try:
+        results += await asyncio.to_thread(stated_checks, task, attempt)
+    except OSError as error:  # The agent may have removed or locked the folder that the tests start in.
+        record.check_error = described(error)
+        results.append(f"The tests could not start. {record.check_error}")
     if results:
         record.code_pass = not any(results)
         record.check_failure = "\n".join(filter(None, results)).encode(errors="replace").decode() or None
