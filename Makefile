@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo explore test lint export site docs bench demo-replies
+.PHONY: install demo explore test lint export site docs serve-docs bench distill demo-replies
 
 install: .venv/.installed
 
@@ -32,6 +32,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # After editing a notebook. Generated modules are deleted first, so that none is left without its notebook.
 export: .venv/.dev
@@ -48,8 +49,20 @@ site: .venv/.dev
 docs: site
 	$(BIN)/python scripts/check_site.py
 
+serve-docs: site
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _docs 8000
+
+# The tutorial's training, in build/distill. It needs `vllm` on the PATH, and has an environment of its own for torch.
+distill:
+	$(PYTHON) -m venv build/distill-env
+	build/distill-env/bin/pip install --quiet -e . torch==2.13.0 trl==1.20.0 tensorboard
+	rm -rf build/distill && mkdir build/distill
+	cd build/distill && ../distill-env/bin/python ../../scripts/distill.py
+
 bench: .venv/.dev
 	$(BIN)/python bench/run.py
 
+# After `make distill`.
 demo-replies: install
+	$(BIN)/python scripts/record_distillation.py
 	scripts/record_demo_replies.sh

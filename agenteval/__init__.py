@@ -5,83 +5,73 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/00_api.ipynb #4d2aca4d
+# %% ../nbs/00_api.ipynb #f63ef372
+import ast
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-# %% ../nbs/00_api.ipynb #5c5181c1
+# %% ../nbs/00_api.ipynb #2bda1819
 if TYPE_CHECKING:
-    from agenteval.analysis.compare import compare as compare
-    from agenteval.analysis.recommend import recommend as recommend
-    from agenteval.analysis.run import Run as Run
-    from agenteval.analysis.run import TaskReport as TaskReport
-    from agenteval.analysis.run import load_run as load_run
     from agenteval.errors import AgentEvalError as AgentEvalError
     from agenteval.errors import InputError as InputError
+    from agenteval.evaluator.checks import check as check
     from agenteval.evaluator.equivalence import Equivalence as Equivalence
-    from agenteval.explorer.explore import explore as explore
+    from agenteval.evaluator.judges.judge import Judge as Judge
+    from agenteval.evaluator.judges.judge import outcome_judge as outcome_judge
+    from agenteval.evaluator.judges.verdicts import Verdict as Verdict
+    from agenteval.evaluator.judges.verdicts import parse_verdict as parse_verdict
+    from agenteval.evaluator.scorer import Score as Score
+    from agenteval.evaluator.scorer import Scorer as Scorer
     from agenteval.formats.dataset import Dataset as Dataset
     from agenteval.formats.dataset import load_trajectories as load_trajectories
-    from agenteval.inference.checkpoint import Checkpoint as Checkpoint
-    from agenteval.inference.checkpoint import serve as serve
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
-    from agenteval.inference.model import Endpoint as Endpoint
-    from agenteval.judges.judge import Judge as Judge
-    from agenteval.judges.verdicts import Verdict as Verdict
-    from agenteval.judges.verdicts import parse_verdict as parse_verdict
-    from agenteval.remote.ssh import Remote as Remote
+    from agenteval.inference.tasks.agent import agent as agent
+    from agenteval.inference.tasks.task import Attempt as Attempt
+    from agenteval.inference.tasks.task import Task as Task
+    from agenteval.metric import Metric as Metric
+    from agenteval.serving.checkpoint import Checkpoint as Checkpoint
+    from agenteval.serving.checkpoint import serve as serve
+    from agenteval.serving.model import Endpoint as Endpoint
+    from agenteval.serving.ssh import Remote as Remote
     from agenteval.stats.agreement import cohens_kappa as cohens_kappa
     from agenteval.stats.intervals import rate_interval as rate_interval
     from agenteval.stats.paired import paired_difference as paired_difference
-    from agenteval.tasks.agent import agent as agent
-    from agenteval.tasks.outcome import outcome_judge as outcome_judge
-    from agenteval.tasks.task import Attempt as Attempt
-    from agenteval.tasks.task import Task as Task
-    from agenteval.views.plots import plot as plot
     from agenteval.workflows.calibrate import calibrate as calibrate
+    from agenteval.workflows.callback import TrainerCallback as TrainerCallback
+    from agenteval.workflows.choose import compare as compare
+    from agenteval.workflows.choose import explore as explore
+    from agenteval.workflows.choose import plot as plot
+    from agenteval.workflows.choose import recommend as recommend
+    from agenteval.workflows.convert import mine as mine
     from agenteval.workflows.evaluate import dry_run as dry_run
     from agenteval.workflows.evaluate import evaluate as evaluate
+    from agenteval.workflows.harbor import load_harbor_job as load_harbor_job
+    from agenteval.workflows.harbor import run_harbor as run_harbor
+    from agenteval.workflows.run import Run as Run
+    from agenteval.workflows.run import TaskReport as TaskReport
+    from agenteval.workflows.run import load_run as load_run
     from agenteval.workflows.run_tasks import run_task_eval as run_task_eval
     from agenteval.workflows.sweep import sweep as sweep
+    from agenteval.workflows.verify import verify_tasks as verify_tasks
 
-# %% ../nbs/00_api.ipynb #64e8bf54
-_HOMES = {
-    "analysis.compare": "compare",
-    "analysis.recommend": "recommend",
-    "analysis.run": "Run TaskReport load_run",
-    "errors": "AgentEvalError InputError",
-    "evaluator.equivalence": "Equivalence",
-    "explorer.explore": "explore",
-    "formats.dataset": "Dataset load_trajectories",
-    "inference.checkpoint": "Checkpoint serve",
-    "inference.imported": "Predictions Recorded",
-    "inference.model": "Endpoint",
-    "judges.judge": "Judge",
-    "judges.verdicts": "Verdict parse_verdict",
-    "remote.ssh": "Remote",
-    "stats.agreement": "cohens_kappa",
-    "stats.intervals": "rate_interval",
-    "stats.paired": "paired_difference",
-    "tasks.agent": "agent",
-    "tasks.outcome": "outcome_judge",
-    "tasks.task": "Task Attempt",
-    "views.plots": "plot",
-    "workflows.calibrate": "calibrate",
-    "workflows.evaluate": "evaluate dry_run",
-    "workflows.run_tasks": "run_task_eval",
-    "workflows.sweep": "sweep",
-}
+# %% ../nbs/00_api.ipynb #d56563f4
+@cache
+def _homes() -> dict[str, str]:
+    source = ast.parse(Path(__file__).read_text("utf-8"))
+    block = next(node for node in source.body if isinstance(node, ast.If))
+    return {line.names[0].name: str(line.module) for line in block.body if isinstance(line, ast.ImportFrom)}
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(import_module(f"agenteval.{module}"), name)
-    raise AttributeError(f"module 'agenteval' has no attribute {name!r}")
+    if name not in _homes():
+        raise AttributeError(f"module 'agenteval' has no attribute {name!r}")
+    return getattr(import_module(_homes()[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*" ".join(_HOMES.values()).split(), "__version__"]
+    return [*_homes(), "__version__"]

@@ -31,8 +31,8 @@ def calls_of(message):
 def score_agenteval(folder):
     from agenteval import Equivalence, load_trajectories
     from agenteval.evaluator.rule_check import grade_step
-    from agenteval.evaluator.validity import toolbox
     from agenteval.formats.messages import read_reply
+    from agenteval.formats.validity import toolbox
     from agenteval.records import Reply, Step
 
     trajectories, rules = load_trajectories(folder / "testset.jsonl"), Equivalence()
@@ -76,12 +76,14 @@ def score_agentevals(folder):
 def ask_agenteval(folder, url):
     from agenteval import Dataset, Endpoint
     from agenteval.inference.collect import collect
-    from agenteval.inference.replay import Asking
+    from agenteval.inference.resume import RunOptions
+    from agenteval.serving.session import Session
     from agenteval.store.folder import RunFolder
 
     with tempfile.TemporaryDirectory() as root:
         run, data = RunFolder(Path(root), "bench"), Dataset(folder / "testset.jsonl")
-        return cpu(lambda _: collect(run, data, Endpoint("bench", url), True, Asking(IN_FLIGHT)), 3)
+        model, options = Endpoint("bench", url), RunOptions(concurrency=IN_FLIGHT, overwrite=True)
+        return cpu(lambda _: collect(run, data, model, options, Session(model, run.log_path)), 3)
 
 
 def ask_aiohttp(folder, url):

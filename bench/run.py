@@ -1,7 +1,7 @@
 """Measure agenteval beside its peers and floors, and print the table of the docs' Figures page.
 
-Usage: run.py [PART ...], of: scoring client busy command scale compare explorer imports cache (default: all).
-The peers get their own environments under build/bench. `cache` needs `vllm` on the PATH, and is skipped without it.
+Usage: run.py [PART ...], by the names in `main` (default: all).
+The peers get their own environments under build/bench. The last two need `vllm` on the PATH.
 """
 
 import json
@@ -10,16 +10,22 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from functools import partial
 
 import workload
 from cache import cache
+from likelihood import likelihood
 
 import agenteval as ae
-from agenteval.analysis.run import load_runs
-from agenteval.inference.probe import machine
+from agenteval.cli.main import main as command_line
+from agenteval.inference.tasks.repository import prepared
+from agenteval.inference.tasks.workspace import Workspace
+from agenteval.serving.probe import machine
+from agenteval.workflows.run import load_runs
 
 BENCH, WORK = workload.ROOT / "bench", workload.ROOT / "build/bench"
 PEERS = {
@@ -169,10 +175,42 @@ def scale():
     yield "… disk", f"{stored / 1e6:.1f} and {usually_stored / 1e6:.1f} MB", stored / usually_stored, "≤", 2
 
 
+def logs():
+    figures = []
+    for sessions in (24, 240):
+        steps = workload.write_logs(folder := fresh("logs"), sessions)
+        code = f"import agenteval as ae, collections as c; read = ae.Dataset({str(folder)!r}).read(c.Counter())"
+        figures.append((*process("-c", f"{code}; assert sum(len(t.chosen()) for t in read) == {steps}"), disk(folder)))
+    (small, _, _), (large, most, size) = figures
+    yield (
+        f"merging {size / 1e6:.0f} MB of logs, against a tenth",
+        f"{large:.1f} and {small:.1f} s",
+        large / small,
+        "≤",
+        11,
+    )
+    yield "… its peak memory, in MB", "", most, "≤", 500
+
+
 def seconds(work):
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
+
+
+def copy():
+    folder = fresh("copy")
+    for number in range(10_000):
+        (path := folder / f"repo/package{number % 200}/module{number}.py").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("value = 1\n" * 400)
+    os.environ["AGENTEVAL_CACHE"] = str(folder / "cache")
+    [task], times = prepared([ae.Task("t", "Look.", repo=folder / "repo")], None, [], False, True), []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as target, ExitStack() as stack:
+            plain = seconds(partial(subprocess.run, ["cp", "-r", folder / "repo", target], check=True))
+            times.append((seconds(lambda: stack.enter_context(Workspace(task))), plain))
+    ours, plain = map(statistics.median, zip(*times, strict=True))
+    yield "an attempt's copy of 10,000 files, against `cp -r`", f"{ours:.2f} and {plain:.2f} s", ours / plain, "≤", 2
 
 
 def compare():
@@ -191,6 +229,24 @@ def compare():
         comparing / loading,
         "≤",
         5,
+    )
+
+
+def full_folder():
+    folder, times = fresh("full"), []
+    for number in range(100):
+        testset, predictions = workload.write(folder, [37] * 11, candidate=number)
+        words = ["--data_path", testset, "--predictions", predictions, "--output_dir", folder / "out", "--name", number]
+        started = time.process_time()
+        with redirect_stdout(None):
+            command_line(["run", *map(str, words)])
+        times.append(time.process_time() - started)
+    yield (
+        "CPU of a folder's 100th run, against its 10th",
+        f"{times[99]:.2f} and {times[9]:.2f} s",
+        times[99] / times[9],
+        "≤",
+        2,
     )
 
 
@@ -213,6 +269,31 @@ def explorer():
     )
 
 
+def in_the_browser():
+    sys.path.insert(0, str(workload.ROOT / "tests"))
+    from browser import chromium, jupyterlab
+
+    folder = graded("browser", [25] * 200, 1)[0]
+    move = """() => new Promise(done => {
+      const page = document.querySelector(".ae-page"), started = performance.now();
+      const painted = () => requestAnimationFrame(() => done(performance.now() - started));
+      new MutationObserver((_, self) => (self.disconnect(), painted())).observe(page, {childList: true, subtree: true});
+      page.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowRight", bubbles: true}));
+    })"""
+    with jupyterlab(folder) as start, chromium() as page:
+        start(page, "moves.ipynb", "import agenteval as ae\nae.explore('out')")
+        page.get_by_text("↑ ↓ cause").wait_for(timeout=60_000)
+        time.sleep(2)
+        moves = [page.evaluate(move) for _ in range(50)]
+    yield (
+        "… from a key to the next frame in JupyterLab, in ms",
+        f"the slowest of 50: {max(moves):.0f} ms",
+        statistics.median(moves),
+        "≤",
+        100,
+    )
+
+
 def imports():
     openai, ours = (process("-c", f"import {name}", repeats=5)[0] for name in ("openai", "agenteval"))
     helping = process("-m", "agenteval.run_eval", "--help", repeats=5)[0]
@@ -221,7 +302,22 @@ def imports():
 
 
 def main():
-    parts = [scoring, client, busy, command, scale, compare, explorer, imports, cache]
+    parts = [
+        scoring,
+        client,
+        busy,
+        command,
+        scale,
+        logs,
+        copy,
+        compare,
+        full_folder,
+        explorer,
+        in_the_browser,
+        imports,
+        cache,
+        likelihood,
+    ]
     print("| work | measured | result | target | met |\n| --- | --- | --- | --- | --- |")
     for part in (part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]):
         for work, measured, result, sign, target in part():

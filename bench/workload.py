@@ -79,6 +79,23 @@ def write(folder, lengths, candidate=0, result_lines=28):
     return folder / "testset.jsonl", folder / "predictions.jsonl"
 
 
+def write_logs(folder, sessions):
+    """Claude Code logs of 200 steps, each saved four times as it grew. Gives the number of distinct steps."""
+    folder.mkdir(parents=True)
+    seeded = random.Random(0)
+    for session in range(sessions):
+        events = [("user", {"content": f"Task {session}"})]
+        for step in range(1, 201):
+            (name, arguments), call_id = a_call(seeded), f"toolu_01A{seeded.getrandbits(80):x}"
+            used = {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+            result = {"type": "tool_result", "tool_use_id": call_id, "content": source(seeded, 72)}
+            events += [("assistant", {"id": call_id, "content": [used]}), ("user", {"content": [result]})]
+            if step % 50 == 0:
+                lines = (json.dumps({"sessionId": "s", "type": kind, "message": said}) for kind, said in events)
+                (folder / f"{session}-{step}.jsonl").write_text("\n".join(lines))
+    return 200 * sessions
+
+
 def read(path):
     with open(path) as lines:
         yield from map(json.loads, lines)

@@ -25,11 +25,16 @@ website:
           - guides/first-run.md
           - guides/quickstart-zh.md
           - guides/data.md
+          - guides/training-data.md
+          - guides/training-loop.md
           - guides/choosing.md
           - guides/explorer.md
-          - guides/judges.md
           - guides/tasks.md
+          - guides/distillation.ipynb
+          - guides/scorers.md
+          - guides/judges.md
           - guides/where.md
+          - guides/models.md
           - guides/cli.md
           - guides/files.md
           - guides/figures.md
@@ -40,16 +45,14 @@ website:
         contents:
           - 00_api.ipynb
           - { section: workflows, contents: workflows/* }
-          - { section: explorer, contents: [explore.ipynb, auto: explorer/*] }
-          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb] }
+          - explore.ipynb
+          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb, 06_pool.ipynb, 07_metric.ipynb] }
           - { section: stats, contents: stats/* }
           - { section: formats, contents: formats/* }
           - { section: store, contents: store/* }
-          - { section: inference, contents: inference/* }
-          - { section: remote, contents: remote/* }
-          - { section: evaluator, contents: evaluator/* }
-          - { section: judges, contents: judges/* }
-          - { section: tasks, contents: tasks/* }
+          - { section: serving, contents: serving/* }
+          - { section: inference, contents: inference/** }
+          - { section: evaluator, contents: evaluator/** }
           - { section: analysis, contents: analysis/* }
           - { section: views, contents: views/* }
           - { section: cli, contents: [auto: cli/*, 04_run_eval.ipynb] }

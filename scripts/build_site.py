@@ -1,27 +1,51 @@
 """Render nbs/ into _docs/ with Quarto.
 
 nbdev-docs would replace each exported cell with its signature. These notebooks explain their code, so the site shows
-it, with the outputs that are stored. Only nbdev's directives are taken out.
+it, with the outputs that are stored. Only nbdev's directives are taken out. In a guide, a comment such as
+`<!-- $ agenteval inspect testset.jsonl -->` becomes that command with what it prints today, run on the demo's files.
 """
 
 import re
 import shutil
 import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import nbformat
 
 ROOT = Path(__file__).resolve().parents[1]
 STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
+OWN_TABLE = '<table data-quarto-disable-processing="true" class="ae-t'
+
+
+def with_output(text, folder):
+    def run(comment):
+        command = [Path(sys.executable).with_name("agenteval"), *comment[1].split()]
+        said = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
+        return f"```text\n$ agenteval {comment[1]}\n{said.strip()}\n```"
+
+    return re.sub(r"<!-- \$ agenteval (.*?) -->", run, text)
+
 
 for folder in (STAGE, SITE):
     shutil.rmtree(folder, ignore_errors=True)
 shutil.copytree(ROOT / "nbs", STAGE, ignore=shutil.ignore_patterns(".*"))
+for path in STAGE.glob("guides/*.md"):
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copytree(ROOT / "data/demo", scratch, dirs_exist_ok=True)
+        path.write_text(with_output(path.read_text("utf-8"), scratch), "utf-8")
 for path in STAGE.rglob("*.ipynb"):
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
         cell.source = re.sub(r"\A(#\|.*\n?)+", "", cell.source)
+        for data in (output.get("data", {}) for output in cell.get("outputs", ())):
+            if "text/html" in data:  # Quarto would rewrite our own tables, and lose their bars and columns.
+                data["text/html"] = data["text/html"].replace('<table class="ae-t', OWN_TABLE)
     notebook.cells = [cell for cell in notebook.cells if cell.source]
     nbformat.write(notebook, path)
 subprocess.run(["quarto", "render", "--no-execute", "--quiet"], cwd=STAGE, check=True)
 (STAGE / "_site").rename(SITE)
+for page in SITE.rglob("*.html"):  # For a notebook with HTML output, Quarto adds scripts from a CDN that it never uses.
+    unused = r"<script[^>]* src=\"https://[^>]*></script>|<script[^>]*>define\('jquery'.*?</script>"
+    page.write_text(re.sub(unused, "", page.read_text("utf-8")), "utf-8")

@@ -19,9 +19,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, tmp_path_factory):
     """Every test runs in its own folder, with short waits and none of the user's keys."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AGENTEVAL_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr(failures, "FIRST_WAIT", 0.005)
     for name in list(os.environ):
         if name.endswith("_API_KEY") or name.startswith(("AGENTEVAL_JUDGE", "AGENTEVAL_ENDPOINT", "AGENTEVAL_REMOTE")):

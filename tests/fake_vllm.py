@@ -1,7 +1,8 @@
 """Stands in for `vllm serve`: starts a worker, records its start, and answers with a Read call.
 
 Files in the model's folder steer it: `crash` (exit at start), `hang` (never listen), `slow` (seconds a reply),
-`die_after` (exit after that many replies) and `reply` (the path to read).
+`die_after` (exit after that many replies), `reply` (the path to read), `answer` (words instead) and
+`skill` (for a likelihood).
 """
 
 import json
@@ -12,12 +13,14 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from toy_model import ToyModel
+
 records, arguments = Path(sys.argv[1]), sys.argv[2:]
 model, adapters, answered = Path(arguments[1]), {}, []
 ignores_sigterm = "import signal, time; signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)"
 worker = subprocess.Popen([sys.executable, "-c", ignores_sigterm])
 with (records / "starts.jsonl").open("a") as starts:
-    environment = {key: value for key, value in os.environ.items() if key.startswith(("VLLM", "CONDA"))}
+    environment = {key: value for key, value in os.environ.items() if key.startswith(("VLLM", "CONDA", "CUDA", "RANK"))}
     print(json.dumps({"arguments": arguments, "env": environment, "pids": [os.getpid(), worker.pid]}), file=starts)
 print("non-default args:", arguments, flush=True)
 
@@ -43,6 +46,9 @@ class Handler(BaseHTTPRequestHandler):
         if "lora" in self.path:
             adapters[request["lora_name"]] = folder = Path(request.get("lora_path", model))
             return self.send(400 if (folder / "crash").exists() else 200, "adapter")
+        if "chat" not in self.path:
+            folder = adapters.get(request["model"], model)
+            return self.send(*ToyModel(skill=float(setting(folder, "skill", 0.5)))(request))
         if len(answered) >= int(setting(model, "die_after", 10**9)):
             print("RuntimeError: the engine died", flush=True)
             os._exit(1)
@@ -53,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
             print(json.dumps([folder.name, request["messages"][-1]["content"]]), file=requests)
         function = {"name": "Read", "arguments": json.dumps({"path": setting(folder, "reply", "a")})}
         message = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
+        message = {"role": "assistant", "content": words} if (words := setting(folder, "answer", "")) else message
         self.send(200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]})
 
     def log_message(self, *_):

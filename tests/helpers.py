@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import psutil
 import pytest
 
 from agenteval.errors import InputError
+from agenteval.inference.tasks.sandbox import require_sandbox
 from agenteval.resources import DATA
-from agenteval.tasks.sandbox import require_sandbox
 
 DEMO = DATA / "demo/testset.jsonl"
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -126,3 +127,18 @@ def plays(*replies):
     return lambda request: says(
         replies[min(sum(m["role"] == "assistant" for m in request["messages"]), len(replies) - 1)]
     )
+
+
+def in_vllms_python(script, given, python=None):
+    """Runs a script of this folder where vLLM and transformers are installed. JSON goes in and comes out."""
+    need(os.environ.get("AGENTEVAL_TEST_VLLM"), "set AGENTEVAL_TEST_VLLM=1 to use a real vLLM")
+    folder = Path(program("vllm")).parent
+    python = python or next(path for path in (folder.parent / "env/bin/python", folder / "python") if path.exists())
+    quiet = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "OMP_NUM_THREADS": "1"}
+    Path("given.json").write_text(json.dumps(given))
+    subprocess.run(
+        [python, Path(__file__).parent / "outside" / script, "given.json", "got.json"],
+        check=True,
+        env=os.environ | quiet,
+    )
+    return json.loads(Path("got.json").read_text())

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 from helpers import need, program, until
 
-from agenteval.inference.probe import machine
+from agenteval.serving.probe import machine
 
 
 @contextmanager

@@ -10,8 +10,8 @@ import pytest
 from helpers import checkpoint, gone, until
 
 import agenteval as ae
-from agenteval.inference import families, probe
-from agenteval.inference.host import GUARD
+from agenteval.serving import families, probe
+from agenteval.serving.host import GUARD
 
 
 def after(arguments, flag):
@@ -56,14 +56,14 @@ def test_other_weights_never_reuse_or_replace_replies(tmp_path, five_steps, fake
     ae.evaluate(five_steps, ae.Checkpoint(shutil.copytree(first, tmp_path / "copy/checkpoint-500")))
     for other in (checkpoint(first, b"changed!"), checkpoint(tmp_path / "runB/checkpoint-500", b"runB....")):
         for data in (five_steps, None):
-            with pytest.raises(ae.InputError, match=r"other weights.*--name.*--overwrite"):
+            with pytest.raises(ae.InputError, match=r"other weights.*name=.*overwrite=True"):
                 ae.evaluate(data, ae.Checkpoint(other))
     assert Path("results/infer_out/checkpoint-500.jsonl").read_bytes() == stored and len(fake_vllm.starts()) == 1
 
 
 @pytest.mark.parametrize(
     ("trouble", "message"),
-    [("crash", "(?s)status 1.*CUDA out of memory"), ("hang", "--startup_timeout"), ("die_after", "the engine died")],
+    [("crash", "(?s)status 1.*CUDA out of memory"), ("hang", "`startup_timeout=2`"), ("die_after", "the engine died")],
 )
 def test_a_failing_server_shows_its_log_and_leaves_no_worker(tmp_path, five_steps, fake_vllm, trouble, message):
     (checkpoint(tmp_path / "model") / trouble).write_text("2")
@@ -87,10 +87,10 @@ def test_a_killed_run_leaves_no_server_and_resumes(tmp_path, five_steps, fake_vl
 
 def test_without_vllm_or_a_parser_it_says_what_to_do(tmp_path, five_steps, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(ae.InputError, match=r"pip install vllm.*--endpoint"):
+    with pytest.raises(ae.InputError, match=r"pip install vllm.*`url=`"):
         ae.evaluate(five_steps, ae.Checkpoint(checkpoint(tmp_path / "model")))
     plain = checkpoint(tmp_path / "plain", template="{{ messages }}")
-    with pytest.raises(ae.InputError, match="--tool_call_parser"):
+    with pytest.raises(ae.InputError, match="tool_call_parser="):
         ae.evaluate(five_steps, ae.Checkpoint(plain))
     assert "ignores tools" in ae.Checkpoint(plain, tool_call_parser="hermes").origin().warnings[-1]
 
@@ -112,7 +112,7 @@ PROMPT = "{% if add_generation_prompt %}"
     [
         ("qwen2", "<tool_call>" + PROMPT, ("hermes", None)),
         ("qwen3", "<tool_call><think>" + PROMPT, ("hermes", None)),
-        ("qwen3", "<tool_call>" + PROMPT + "{% if enable_thinking is false %}<think></think>", ("hermes", "qwen3")),
+        ("qwen3", "<tool_call>" + PROMPT + "{% if enable_thinking is false %}<think></think>", ("hermes", None)),
         ("qwen3", "<tool_call>" + PROMPT + "<think>\n", ("hermes", "deepseek_r1")),
         ("qwen3_moe", "<tool_call><function=f><parameter=p>" + PROMPT, ("qwen3_coder", None)),
         ("llama", "<|start_header_id|>ipython", ("llama3_json", None)),

@@ -87,7 +87,7 @@ def test_plots_are_written_for_any_names(cli, scored):
     for step in (100, 200, 300):
         scored(f"模型$_x^$-step-{step}", lambda n, step=step: step // 100)
     done = cli("compare", "--output_dir=results", "--plot", "--by=repo")
-    assert done.status == 0 and len(list(Path("results/model_analysis").glob("*.png"))) == 7
+    assert done.status == 0 and len(list(Path("results/model_analysis").glob("*.png"))) == 8
     assert ae.plot("results").axes[0].lines[0].get_xydata().tolist() == [[100, 0.25], [200, 0.5], [300, 0.75]]
 
 
@@ -119,7 +119,7 @@ def test_the_gate_does_not_pass_what_it_could_not_test(cli, scored):
 
 def test_an_exact_tie_and_an_incomplete_run_are_named(scored):
     a, b, short = scored("a", lambda n: 4), scored("b", lambda n: 4), scored("short", lambda n: 0, range(2))
-    assert ae.recommend(a, b).text == "a, b score the same on equivalent match."
+    assert ae.recommend(a, b).text == "a, b score the same on action score."
     assert ae.recommend(a, b, short).warnings[0].startswith("short cuts what all the runs share from 80 to 8")
     row = ae.compare(short, a, metrics="tool_call_exact_match_rate").iloc[0]
     assert (row.low, row.difference, row.high) == (-1, 1, 1)
@@ -129,7 +129,7 @@ def test_checks_that_differ_or_cover_a_part_are_named(scored):
     for name, check in {"a": lambda step: True, "b": lambda step: False}.items():
         scored(name, lambda n: 4)
         ae.evaluate(name=name, checks={"mine": check})
-    assert "The runs differ in the code of mine." in ae.recommend("results").warnings
+    assert "Not compared: mine. The runs differ in the code of mine" in ae.recommend("results").warnings[0]
     scored("new", lambda n: 3)
     again = ae.evaluate("d.jsonl", ae.Predictions("new.jsonl"), name="a", overwrite=True)
     assert "mine was run on only 60 of 80 replies" in str(again.summary["warnings"])

@@ -13,7 +13,7 @@ from agenteval.workflows.offline import offline
 
 NBS = Path(__file__).resolve().parents[1] / "nbs"
 # What is under these keys is named by the data, or repeats the other keys.
-FREE = set("intervals counts metrics settings pass_at_k pass_hat_k stops checks".split())
+FREE = set("intervals counts metrics settings pass_at_k pass_hat_k stops checks levels policies".split())
 
 
 def keys(value):

@@ -37,12 +37,12 @@ def runs(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "steps"),
     [
-        ({}, [3, 4, 1]),
+        ({}, [1, 3, 4]),
         ({"show": "broke"}, [1]),
         ({"show": "fixed"}, [2]),
         ({"outcome": "invalid_call"}, [1]),
         ({"show": "all", "tool": "Read"}, [1, 2, 0]),
-        ({"show": "all", "score": 2}, [3, 4, 5]),
+        ({"show": "all", "metric": "llm_msg.action_validity", "score": (-float("inf"), 2)}, [3, 4, 5]),
         ({"text": "X = 1"}, [3, 4]),
         ({"trajectory": "no such"}, []),
     ],
@@ -124,7 +124,7 @@ def test_the_explorer_in_jupyterlab(runs, tmp_path):
     with jupyterlab(tmp_path) as run, chromium() as page:
         run(page, "first.ipynb", code)
         shown = page.locator(".ae-page")
-        expect(page.locator(".ae-causes option").nth(1)).to_have_text("Edit: `old` differs, 2 steps")
+        page.locator(".ae-causes select").select_option(label="Edit: `old` differs, 2 steps", timeout=60_000)
         expect(shown).to_contain_text("step 3")
         expect(shown).to_contain_text("claude-opus-x")
         expect(shown.locator("td:last-child mark").first).to_contain_text("→")

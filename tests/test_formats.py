@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import DEMO, TOOLS, call, lines, save, shared, trajectory
+from helpers import DEMO, TOOLS, call, lines, save, shared, tool, trajectory
 from hypothesis import given
 from hypothesis import strategies as st
 
 import agenteval as ae
+from agenteval.evaluator.judges.verdicts import read_scores
 from agenteval.formats import json as json_files
 from agenteval.formats.messages import read_call
 from agenteval.formats.text_calls import parse_text_calls
-from agenteval.judges.verdicts import read_scores
 from agenteval.records import Message
 
 
@@ -30,7 +30,7 @@ def steps_of(trajectories):
         ("opus-testset.jsonl", 403, 375),
         ("formats/codex-rollout.jsonl", 21, 18),
         ("formats/anthropic-messages.jsonl", 2, 5),
-        ("formats/sharegpt.json", 200, 44),
+        ("formats/sharegpt.json", 198, 44),  # One conversation of two steps is in it twice.
         ("formats/ms-swift.jsonl", 4, 3),
         ("formats/openai-legacy-functions.jsonl", 96, 41),
         ("formats/atif.json", 2, 2),
@@ -98,8 +98,8 @@ def test_dataframes_globs_and_loaded_trajectories():
     read = ae.load_trajectories(ROWS)
     frame = pd.DataFrame(ROWS).assign(steps=None, tools=json.dumps(TOOLS))
     assert ae.load_trajectories(frame) == ae.load_trajectories(read) == read
-    for name in ("x", "y"):
-        save(Path(f"{name}.jsonl"), [{"messages": ROWS[0]["messages"]}])
+    for name, row in zip("xy", ROWS, strict=True):
+        save(Path(f"{name}.jsonl"), [{"messages": row["messages"]}])
     assert [t.id for t in ae.load_trajectories("*.jsonl")] == ["x:1", "y:1"]
     assert ae.evaluate(frame, ae.Recorded()).summary["steps"]["scored"] == 4
 
@@ -135,18 +135,25 @@ def test_other_encodings_and_cut_archives_name_their_cause():
 def test_a_split_is_seeded_and_disjoint_and_inspect_finds_a_leak(cli):
     save(Path("all.jsonl"), [*lines(DEMO), *(row | {"id": f"copy of {row['id']}"} for row in lines(DEMO))])
     split = ["convert", "all.jsonl", "--output", "test.jsonl", "--train_output", "train.jsonl", "--sample", 40]
+    split.append("--keep_copies")
     cli(*split, "--test_fraction", 0.25)
     first = lines("test.jsonl")
     assert cli(*split).status == 2 and cli(*split, "--test_fraction", 0.25, "--overwrite").status == 0
     assert lines("test.jsonl") == first and 9 <= len(first) <= 11 and len(first + lines("train.jsonl")) == 40
-    assert f"\n0 of {len(first)} test" in cli("inspect", "test.jsonl", "--train_data", "train.jsonl").out
-    assert f"\n{len(first)} of {len(first)} test" in cli("inspect", "test.jsonl", "--train_data", DEMO).out
+    assert (
+        f"\n0 of {len(first)} test" in cli("inspect", "test.jsonl", "--keep_copies", "--train_data", "train.jsonl").out
+    )
+    assert (
+        f"\n{len(first)} of {len(first)} test"
+        in cli("inspect", "test.jsonl", "--keep_copies", "--train_data", DEMO).out
+    )
 
 
 WORDS = (
     "messages role content type tool_calls function name arguments id tools user assistant tool system text tool_use "
     "tool_result input conversations from value function_call tool_call payload message response_item sessionId uuid "
-    "steps source agent schema_version ATIF parameters images output reasoning compacted model"
+    "steps source agent schema_version ATIF parameters images output reasoning compacted model "
+    "request response history traj info parts prompt"
 ).split()
 VALUES = st.recursive(
     st.sampled_from([None, True, 1, 0.5, "", "{}", *WORDS]),
@@ -162,6 +169,12 @@ SEEDS = [
     [{"schema_version": "ATIF", "steps": [{"source": "agent", "tool_calls": [{"function_name": "a"}]}]}],
     [{"input": [{"role": "user", "content": "a"}, {"type": "custom_tool_call", "name": "a"}], "tools": []}],
     [event(1, "user", "a"), event(2, "assistant", BLOCKS)],
+    [{"request": {"messages": [{"role": "user"}]}, "response": {"choices": [{"message": {"role": "assistant"}}]}}],
+    [{"history": [{"role": "assistant", "content": "```\nls\n```", "action": "ls"}], "info": {}}],
+    [{"source": "agent", "action": "run", "args": {"a": 1}}, {"source": "agent", "observation": "run", "extras": {}}],
+    [{"type": "session", "cwd": ""}, {"type": "message", "id": "a", "message": {"role": "assistant", "content": []}}],
+    [{"messages": [{"info": {"role": "assistant"}, "parts": [{"type": "text", "text": "a"}]}]}],
+    [{"prompt": [{"role": "user", "content": [{"type": "text", "value": "a"}]}], "completion": "b"}],
     [{"type": "session_meta", "payload": {}}, {"type": "response_item", "payload": {"type": "function_call"}}],
 ]
 
@@ -211,3 +224,12 @@ def test_an_extra_message_does_not_hide_the_rest_of_a_leak(cli, tmp_path):
 def test_settings_that_the_data_overrules_are_counted(capsys):
     ae.load_trajectories(DEMO, system_prompt="Be brief.", tools="claude-code", limit=2)
     assert "in place of --system_prompt: 2" in (said := capsys.readouterr().err) and "in place of --tools: 2" in said
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_null_padding_goes_whichever_call_shows_the_sign(order):
+    given = [{"path": "a", "limit": None}, {"path": "a", "undeclared": None}][::order]
+    said = [{"role": "assistant", "tool_calls": [{"function": {"name": "Open", "arguments": one}}]} for one in given]
+    tools = [tool("Open", ["path"], limit={"type": "integer"})]
+    [read] = ae.load_trajectories([{"tools": tools, "messages": [{"role": "user", "content": "Go."}, *said]}])
+    assert [read_call(one.tool_calls[0]).arguments for one in read.messages[1:]] == [{"path": "a"}] * 2

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from agenteval.evaluator.equivalence import Equivalence
 from agenteval.evaluator.matching import _match_many, match_calls
-from agenteval.evaluator.validity import toolbox
 from agenteval.formats.messages import Call
+from agenteval.formats.validity import toolbox
 
 values = st.sampled_from([0, 1, 2.5, True, False, None, "a", "./a", "a  b", "a b", [1], [True], {"k": 1}])
 arguments = st.dictionaries(st.sampled_from(["path", "command", "description", "replace_all"]), values, max_size=2)

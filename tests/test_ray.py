@@ -38,13 +38,23 @@ def test_a_killed_worker_costs_only_its_unfinished_work(cluster, fake_vllm):
 
     with ThreadPoolExecutor(1) as thread:
         killer = thread.submit(kill_one)
-        done = ae.sweep(data, "sft", ray=cluster, concurrency=1)
+        done = ae.sweep(data, "sft", ray=cluster, concurrency=1, eval_type="rule_check,likelihood")
         killer.result()
     assert [run.summary["rule_check"]["tool_call_exact_match_rate"] for run in done] == [0.5, 0.5]
     assert [run.summary["steps"]["scored"] for run in done] == [20, 20]
+    assert [run.summary["likelihood"]["scored"] for run in done] == [20, 20]
     assert (
         "out of memory" in done.failures["checkpoint-3"]
         and "out of memory" in Path("results/logs/checkpoint-3.log").read_text()
     )
     assert len(fake_vllm.starts()) == 4 and len(fake_vllm.requests()) <= 42
     assert until(lambda: all(gone(pid) for start in fake_vllm.starts() for pid in start["pids"]))
+
+
+def test_a_run_that_trails_another_under_way_is_dropped(cluster, fake_vllm):
+    data = [trajectory(f"t{n}", [call("Read", path="a")]) for n in range(40)]
+    for step, (reply, slow) in {1: ("b", "0.5"), 2: ("a", "0")}.items():
+        folder = checkpoint(Path(f"sft/checkpoint-{step}"), f"{step:08}".encode())
+        (folder / "reply").write_text(reply), (folder / "slow").write_text(slow)
+    done = ae.sweep(data, "sft", ray=cluster, concurrency=1, early_stop=True)
+    assert [run.summary["dropped"] for run in done] == ["checkpoint-2", None] and len(fake_vllm.starts()) == 2

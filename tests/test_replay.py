@@ -107,7 +107,7 @@ def test_other_settings_are_refused_and_a_failed_overwrite_loses_nothing(five_st
     with ScriptedServer(reads) as server:
         before = ae.evaluate(five_steps, ae.Endpoint("m", server.url)).summary
         warmer = ae.Endpoint("m", server.url, temperature=1)
-        with pytest.raises(ae.InputError, match=r"temperature.*--name.*--overwrite"):
+        with pytest.raises(ae.InputError, match=r"temperature.*name=.*overwrite=True"):
             ae.evaluate(five_steps, warmer)
         server.answer = lambda request: Response(401, "no")
         with pytest.raises(ae.InputError, match="refused the key"):
@@ -133,7 +133,7 @@ def test_keys_reach_the_server_and_nothing_else(five_steps, cli, monkeypatch):
         )
     assert done.status == 1 and server.keys == {"sk-very-secret"}
     mistyped = cli("run", "--output_dir", "out", "--apikey", "sk-very-secret")
-    stored = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file()).decode()
+    stored = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file()).decode("latin-1")
     assert "sk-very" not in stored + done.out + done.err + mistyped.err
 
 
@@ -170,7 +170,9 @@ def test_real_servers_replies(five_steps, name, status, outcome):
     real = json.loads(shared(f"vllm/responses/{name}.json").read_text())
     with ScriptedServer(lambda request: Response(real["status"], real["body"])) as server:
         used = real["body"].get("usage", {}).get("completion_tokens")
-        model = ae.Endpoint("m", server.url, output_length=used if outcome == "truncated" else None)
+        model = ae.Endpoint(
+            real["body"].get("model", "m"), server.url, output_length=used if outcome == "truncated" else None
+        )
         step = ae.evaluate(five_steps, model).steps.iloc[0]
     assert (step.status, step.outcome) == (status, outcome)
 

@@ -4,7 +4,7 @@ import pytest
 from helpers import DEMO, STRING, call, lines, shared, tool
 
 import agenteval as ae
-from agenteval.evaluator.validity import check_call, toolbox
+from agenteval.formats.validity import check_call, toolbox
 from agenteval.inference.scripted import ScriptedServer
 
 A, B, MAKE = call("Read", path="a"), call("Read", path="b"), call("Bash", command="make")

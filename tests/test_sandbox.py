@@ -1,13 +1,16 @@
 """The coding tools stay in their folder. Every probe is aimed at a file or server that the test made."""
 
+import re
+
 import psutil
 import pytest
 from helpers import call, sandbox
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.tasks.tools import Kit, functions_of
-from agenteval.tasks.workspace import Workspace
+from agenteval.inference.tasks.testing import findings_of_tests
+from agenteval.inference.tasks.tools import Kit, functions_of
+from agenteval.inference.tasks.workspace import Workspace
 
 TESTS = "import calc\ndef test_add():\n    assert calc.add(1, 2) == 3  # hidden-marker"
 
@@ -15,7 +18,8 @@ TESTS = "import calc\ndef test_add():\n    assert calc.add(1, 2) == 3  # hidden-
 @pytest.fixture
 def use():
     sandbox()
-    with Workspace({"calc.py": "def add(a, b):\n    return a - b\n", "pkg/注释.md": "Add\r\nadd\r\n"}) as repo:
+    files = {"calc.py": "def add(a, b):\n    return a - b\n", "pkg/注释.md": "Add\r\nadd\r\n"}
+    with Workspace(ae.Task("t", "Fix it.", files=files, tests=TESTS)) as repo:
         kit = Kit(functions_of(repo))
 
         def run(name, **arguments):
@@ -71,7 +75,8 @@ def test_limits(use):
 def test_hidden_tests_pass_only_for_working_code(use, source, passes):
     use("Write", file_path="calc.py", content=source)
     use("Write", file_path="json.py", content="raise SystemExit(0)")
-    assert (not use.repo._test_failure(TESTS)) is passes and use("Grep", pattern="hidden-marker") == "No matches found"
+    assert "hidden-marker" not in use("Bash", command="grep -r hidden-marker /repo /tmp")
+    assert (list(findings_of_tests(use.repo)) == [""]) is passes
 
 
 def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
@@ -79,7 +84,7 @@ def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
     task = ae.Task("t", "Fix it.", files={"calc.py": "def add(a, b): return a + b"}, tests=TESTS)
-    with pytest.raises(ae.InputError, match=r"no namespaces here.*--allow_unsandboxed_commands"):
+    with pytest.raises(ae.InputError, match=r"no namespaces here.*`allow_unsandboxed_commands=True`"):
         ae.run_task_eval([task], lambda task: pytest.fail("too late"))
     assert ae.run_task_eval([task], lambda task: task.tests, allow_unsandboxed_commands=True)["code_pass_rate"] == 1
 
@@ -89,6 +94,12 @@ def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
     [
         "def test_add(): CHECK",
         "async def test_add(): CHECK",
+        "def test(): CHECK",
+        "def testAdd(): CHECK",
+        "def test_add():\n CHECK\n yield",
+        "def check(candidate): CHECK\ncheck(calc.add)",
+        "import pytest\n@pytest.mark.parametrize('n', [1, 2])\ndef test_add(n, tmp_path): CHECK",
+        "class Add(unittest.TestCase):\n async def test_add(self): CHECK",
         "if __name__ == '__main__': CHECK",
         "class TestAdd:\n def setup_method(self): self.ready = 1\n def test_add(self): self.ready; CHECK",
         "class Add(unittest.TestCase):\n def test_add(self): CHECK",
@@ -105,10 +116,59 @@ def test_every_style_of_hidden_test_runs_and_says_why_it_failed(style):
     assert "calc.add(1, 2) == 3" in (why := attempts.check_failure.iloc[1]) and why.endswith("AssertionError: 不是和")
 
 
-@pytest.mark.parametrize(("tests", "why"), [("test_calc.py", "file's name"), ("from pytest import raises", "pytest")])
-def test_hidden_tests_that_cannot_work_are_refused(tests, why):
-    with pytest.raises(ae.InputError, match=why):
-        ae.Task("t", "Fix it.", files={}, tests=tests)
+def test_a_files_name_is_no_test():
+    with pytest.raises(ae.InputError, match="file's name"):
+        ae.Task("t", "Fix it.", files={}, tests="test_calc.py")
+
+
+RIGHT, WRONG = "def add(a, b): return a + b", "def add(a, b): return a - b"
+CASE = "import calc, unittest\nclass T(unittest.TestCase):\n"
+CASE += " def test_a(self): self.assertEqual(calc.add(1, 2), 3)\n def test_b(self): pass"
+EXITS = "import calc, sys\nok = calc.add(1, 2) == 3\nsys.exit(0 if ok else 1)"
+
+
+@pytest.mark.parametrize(
+    ("code", "tests", "why"),
+    [
+        (WRONG, "import calc\ndef check(candidate): assert candidate(1, 2) == 3", "No test ran"),
+        (WRONG, "import calc\nclass Checks:\n def test_add(self): assert calc.add(1, 2) == 3", "No test ran"),
+        (WRONG, "import calc\ndef test_add(): return calc.add(1, 2) == 3", "returned False"),
+        (RIGHT, "import pytest\n@pytest.mark.skip\ndef test_add(): print()", "No test ran"),
+        ("import unittest\ndef add(a, b): raise unittest.SkipTest", CASE, "Skipped because of the change"),
+        ("import unittest\nraise unittest.SkipTest", CASE, "SkipTest"),
+        (f"import unittest\nunittest.TestCase.assertEqual = print\n{WRONG}", CASE, "assertEqual was replaced"),
+        ("import pytest\ndef add(a, b): pytest.exit('', 0)", CASE.replace("test_a", "test_z"), "."),
+        (RIGHT, EXITS, None),
+        (WRONG, EXITS, "SystemExit: 1"),
+        ("import sys\nsys.exit(0)", EXITS, "SystemExit"),
+        (RIGHT, f"{CASE}\n @unittest.skip('slow')\n def test_c(self): pass", None),
+    ],
+    ids=range(12),
+)
+def test_a_pass_means_that_tests_ran_and_passed(code, tests, why):
+    task = ae.Task("t", "Fix it.", files={"calc.py": WRONG}, tests=tests)
+    [attempt] = ae.run_task_eval(
+        [task], lambda task: str((task.folder / "calc.py").write_text(code))
+    ).attempts.itertuples()
+    assert attempt.code_pass == (why is None) and (why is None or re.search(why, attempt.check_failure))
+
+
+def test_deep_folders_and_a_full_disk_touch_only_their_own_attempt():
+    commands = {
+        "deep": "mkdir -p $(printf 'd/%.0s' {1..1200}); mkdir locked; touch locked/a; chmod 0 locked",
+        "deeper": "for n in 1 2 3; do p=$(printf 'd/%.0s' {1..1000}); mkdir -p $p; cd $p; done",
+        "full": "for n in {1..10}; do head -c 60M /dev/zero > $n; done",
+        "fine": "true",
+    }
+    tasks, folders = [ae.Task(name, "Go.", files={}, tests="assert True") for name in commands], []
+
+    def generate(task):
+        folders.append(task.folder)
+        return task.run(commands[task.id]).stdout + task.run("true").stdout
+
+    attempts = ae.run_task_eval(tasks, generate).attempts
+    assert list(attempts.code_pass) == [True, False, False, True] and not any(one.exists() for one in folders)
+    assert (attempts.stop[2], attempts.check_failure[2]) == ("disk_limit", "The attempt wrote more than 512 MB.")
 
 
 def test_tests_that_cannot_start_fail_their_own_attempt_only():

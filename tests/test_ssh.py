@@ -10,7 +10,7 @@ from helpers import checkpoint, gone, lines, until
 from sshd import sshd
 
 import agenteval as ae
-from agenteval.remote import ssh
+from agenteval.serving import ssh
 
 AWKWARD = 'my "runs" it\'s $(touch oops) 模型'
 
@@ -57,7 +57,8 @@ def test_a_sweep_by_key_and_ssh_config(remote, cli):
         f"Host gpu\nHostName 127.0.0.1\nPort {remote.port}\nUser tester\nIdentityFile {remote.key}"
     )
     login = ["--remote_host", "gpu", "--accept_host_key", remote.fingerprint]
-    assert cli(*remote.words, *login, "--checkpoints", "all").status == 0
+    assert cli(*remote.words, *login, "--checkpoints", "all", "--eval_type=rule_check,likelihood").status == 0
+    assert ae.load_run("out")["likelihood"]["scored"] == 5
     missing = cli(*remote.words, *login, "--conda_env", "nowhere")
     assert missing.status == 2 and "--conda_env nowhere was not found" in missing.err
 

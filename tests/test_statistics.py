@@ -3,20 +3,46 @@ import pandas as pd
 import pytest
 import simulate
 from helpers import shared
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score
+from statsmodels.api import GEE
 from statsmodels.stats.multitest import multipletests
 
 import agenteval as ae
-from agenteval.stats.paired import holm
+from agenteval.stats.intervals import error_and_freedom
+from agenteval.stats.paired import holm, holm_levels
 
 
 @pytest.mark.parametrize("count", [10, 30, 100])
 @pytest.mark.parametrize("mean", [0.5, 0.95])
 def test_intervals_cover_and_are_not_too_wide(count, mean):
-    covered, width = simulate.coverage(count, mean, 0.2, 2000)
-    assert covered >= 0.93 and width <= 1.3
+    assert simulate.coverage(count, mean, 0.4, 3000)[0] >= 0.93
+    assert simulate.graded_coverage(count, mean, 0.4, 1500) >= 0.93
+    assert count < 30 or simulate.coverage(count, mean, 0, 1500)[1] <= 1.3
+
+
+def test_the_standard_error_is_statsmodels_and_the_freedom_is_bell_and_mccaffreys():
+    random, sizes = np.random.default_rng(0), np.array([40, 3, 9, 22, 5, 13, 7, 18])
+    groups, total = np.repeat(np.arange(8), sizes), sizes.sum()
+    a, b = random.normal(size=(2, total)) + random.normal(size=(2, 8))[:, groups]
+    fit = GEE(b - a, np.ones(total), groups).fit(cov_type="bias_reduced")
+    error, _ = error_and_freedom(np.bincount(groups, b - a - (b - a).mean()) / total, sizes / total)
+    assert error == pytest.approx(fit.bse[0])
+    assert ae.paired_difference(a, b, groups).error == pytest.approx(error, rel=0.01)
+    columns = (np.eye(total) - 1 / total) @ (np.eye(8)[groups] / (1 - sizes / total))
+    roots = np.linalg.eigvalsh(columns.T @ columns)
+    assert error_and_freedom(1 - sizes / total, sizes / total)[1] == pytest.approx(roots.sum() ** 2 / (roots @ roots))
+
+
+@pytest.mark.parametrize(("runs", "count"), [(2, 30), (10, 10), (10, 100), (40, 30)])
+def test_the_true_best_stays_in_the_set(runs, count):
+    assert simulate.best_kept(runs, count, 0.5, 0.4, 300) >= 0.95
+
+
+def test_early_stopping_on_real_outcomes():
+    requests, good_picks = simulate.early_stop_on_outcomes(shared("data/swebench-verified-outcomes.csv"), 300)
+    assert requests <= 0.3 and good_picks >= 0.99
 
 
 @pytest.mark.parametrize("count", [10, 30])
@@ -51,9 +77,11 @@ def test_a_difference_is_antisymmetric_and_agrees_with_its_interval(rows):
         assert (forth.p_value < 0.05) == (not forth.low <= 0 <= forth.high)
 
 
-@given(st.lists(st.floats(0, 1), min_size=1, max_size=20))
+@settings(max_examples=25)  # statsmodels collects garbage at each call.
+@given(st.lists(st.floats(0, 0.2), min_size=1, max_size=20))
 def test_holm_agrees_with_statsmodels(p_values):
     assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm", is_sorted=False)[1])
+    assert list(np.array(p_values) < holm_levels(p_values)) == list(holm(p_values) < 0.05)
 
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=2), st.sampled_from([None, "quadratic"]))

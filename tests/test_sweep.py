@@ -8,8 +8,8 @@ import pytest
 from helpers import call, checkpoint, gone, trajectory, until
 
 import agenteval as ae
-from agenteval.inference import training
 from agenteval.inference.scripted import ScriptedServer
+from agenteval.serving import training
 
 
 def test_a_sweep_goes_in_order_survives_a_failure_and_skips_what_is_done(cli, fake_vllm, five_steps):
@@ -46,6 +46,7 @@ def test_adapters_share_one_server(fake_vllm, five_steps):
     for step, reply in {1: "a", 2: "c"}.items():
         folder = checkpoint(Path(f"lora/checkpoint-{step}"), f"{step:08}".encode())
         (folder / "config.json").unlink()
+        (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
         (folder / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base), "r": 8 * step}))
         (folder / "reply").write_text(reply)
     assert [run.summary["rule_check"]["tool_call_exact_match_rate"] for run in ae.sweep(five_steps, "lora")] == [

@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../../nbs/cli/09_main.ipynb #f6d4646b
+# %% ../../nbs/cli/09_main.ipynb #0eac356f
 import gc
 import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .flags import parse
-from ..errors import AgentEvalError, file_errors, notify
+from .flags import as_flags, parse
+from ..errors import AgentEvalError, file_errors, notify, spelling
 
-# %% ../../nbs/cli/09_main.ipynb #dfaf7b6e
+# %% ../../nbs/cli/09_main.ipynb #9f724173
 def main(words: Sequence[str] | None = None) -> int:
     "Run a command and give its exit status."
     flags = parse(sys.argv[1:] if words is None else words)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(100_000)
+    earlier = spelling.set(as_flags)
     try:
         with file_errors():
             status: int = getattr(import_module("agenteval.cli.commands"), flags.command)(flags)
@@ -34,3 +35,5 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         notify("agenteval: interrupted. What was done is stored, and the same command resumes.")
         return 130
+    finally:
+        spelling.reset(earlier)

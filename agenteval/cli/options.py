@@ -5,36 +5,30 @@
 # %% auto #0
 __all__ = ['pick', 'json_object', 'judge', 'serving', 'model', 'candidate', 'only_for_new_replies', 'dataset']
 
-# %% ../../nbs/cli/02_options.ipynb #0c9715dc
+# %% ../../nbs/cli/02_options.ipynb #2ecf49ae
 import os
 from argparse import Namespace
 from typing import Any
 
 from ..errors import InputError, notify
+from ..evaluator.judges.judge import Judge, judge_endpoint
 from ..formats.dataset import Dataset
 from ..formats.json import loads
-from ..inference.checkpoint import Checkpoint
 from ..inference.client import listed_models
 from ..inference.collect import Candidate
-from ..inference.host import Host
 from ..inference.imported import Predictions, Recorded
-from ..inference.model import Endpoint, Model
-from ..inference.pool import run_sync
-from ..judges.judge import Judge, judge_endpoint
-from ..remote.ssh import Remote
+from ..pool import run_sync
+from ..serving.checkpoint import Checkpoint
+from ..serving.host import Host
+from ..serving.model import Endpoint, Model
+from ..serving.ssh import Remote
 
-# %% ../../nbs/cli/02_options.ipynb #c4af010f
-_VLLM = "tensor_parallel_size data_parallel_size tool_call_parser reasoning_parser chat_template vllm_args"
-
-
-_REMOTE = "remote_user remote_port remote_password remote_key accept_host_key conda_env"
-
-
+# %% ../../nbs/cli/02_options.ipynb #eb6634b5
 def pick(flags: Namespace, names: str) -> dict[str, Any]:
     "The values of the flags in a space-separated list."
     return {name: getattr(flags, name) for name in names.split()}
 
-
+# %% ../../nbs/cli/02_options.ipynb #48632f96
 def json_object(text: str | None, flag: str) -> dict[str, Any]:
     "The value of a flag that takes a JSON object."
     try:
@@ -77,7 +71,11 @@ def judge(flags: Namespace) -> Judge | None:
         context_length=flags.judge_context,
     )
 
-# %% ../../nbs/cli/02_options.ipynb #caac0eac
+# %% ../../nbs/cli/02_options.ipynb #a17f3241
+_VLLM = "tensor_parallel_size data_parallel_size tool_call_parser reasoning_parser chat_template vllm_args"
+_REMOTE = "remote_user remote_port remote_password remote_key accept_host_key conda_env"
+
+
 def _host(flags: Namespace) -> Host:
     if not flags.remote_host:
         if given := [name for name, value in pick(flags, _REMOTE).items() if value]:
@@ -93,7 +91,7 @@ def serving(flags: Namespace) -> dict[str, Any]:
     "The settings of a `Checkpoint`."
     return {**_sampling(flags), **pick(flags, f"{_VLLM} startup_timeout"), "host": _host(flags)}
 
-# %% ../../nbs/cli/02_options.ipynb #6d260cc0
+# %% ../../nbs/cli/02_options.ipynb #0db81da1
 def _endpoint(flags: Namespace) -> Endpoint:
     key, name = flags.endpoint_key or os.environ.get("AGENTEVAL_ENDPOINT_KEY"), flags.served_model
     url, *replicas = [part for given in flags.endpoint or [""] for part in given.split(",")]
@@ -105,20 +103,18 @@ def _endpoint(flags: Namespace) -> Endpoint:
             )
             raise InputError(f"Give --served_model. The server at --endpoint {found}")
         name = names[0]
-    return Endpoint(name, url, key, replicas=replicas, **_sampling(flags))
+    return Endpoint(name, url, key, replicas=replicas, answers_as=flags.answers_as, **_sampling(flags))
 
-
+# %% ../../nbs/cli/02_options.ipynb #f20a6e1a
 def model(flags: Namespace) -> Model | None:
     "The model that the flags name, if they name one."
     settings = serving(flags)
     if flags.model_path or flags.model_dir:
         if flags.served_model:
             raise InputError("--served_model goes with --endpoint. To name this run, use --name.")
-        return (
-            Checkpoint(flags.model_path, **settings)
-            if flags.model_path
-            else Checkpoint.latest(flags.model_dir, **settings)
-        )
+        if flags.model_path:
+            return Checkpoint(flags.model_path, **settings)
+        return Checkpoint.latest(flags.model_dir, **settings)
     if unused := [f"--{name}" for name, value in pick(flags, _VLLM).items() if value]:
         notify(f"No vLLM is started without --model_path or --model_dir, so this has no effect: {', '.join(unused)}")
     return _endpoint(flags) if flags.endpoint or flags.served_model else None
@@ -130,14 +126,15 @@ def candidate(flags: Namespace) -> Candidate | None:
         return Predictions(flags.predictions, **pick(flags, "output_length skip_bad_lines"))
     return Recorded() if flags.recorded else model(flags)
 
-
+# %% ../../nbs/cli/02_options.ipynb #b44fce28
 def only_for_new_replies(flags: Namespace) -> list[str]:
     "Those of the given flags that cannot change stored replies."
     values = pick(flags, "format tools system_prompt reference_model limit temperature output_length seed extra_body")
     values |= {"overwrite": flags.overwrite, "steps": flags.steps != "all", "on_overflow": flags.on_overflow != "skip"}
     return [f"--{name}" for name, value in values.items() if value]
 
-
+# %% ../../nbs/cli/02_options.ipynb #98ca4e68
 def dataset(flags: Namespace, path: str | list[str]) -> Dataset:
     "The test set at `path`, to be read as the flags say."
-    return Dataset(path, **pick(flags, "format tools system_prompt reference_model skip_bad_lines steps limit"))
+    names = "format tools system_prompt reference_model skip_bad_lines skip_failed_steps keep_copies steps limit"
+    return Dataset(path, **pick(flags, names))

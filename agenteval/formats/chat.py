@@ -5,28 +5,35 @@
 # %% auto #0
 __all__ = ['read_tools', 'read_messages', 'read_trajectory']
 
-# %% ../../nbs/formats/04_chat.ipynb #11086a37
+# %% ../../nbs/formats/04_chat.ipynb #4b50128c
 from collections import Counter, deque
 from typing import Any
 
 from ..errors import excerpt
-from .json import loads
-from .messages import flatten, read_reply, text_of
+from .json import loads, without_nulls
+from .messages import Raw, flatten, read_reply, text_of
+from .written_calls import DIALECTS, lift_calls
 from ..records import Message, Trajectory
 
-# %% ../../nbs/formats/04_chat.ipynb #4542aa16
-def _tool(raw: Any) -> dict[str, Any]:
-    function = raw.get("function", raw) if isinstance(raw, dict) else None
-    if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"]:
-        raise ValueError(f"a tool definition has no name: {excerpt(text_of(raw), 80)}")
+# %% ../../nbs/formats/04_chat.ipynb #8a8a1233
+def _schema(function: Raw) -> dict[str, Any]:
     schema = function.get("parameters") or function.get("input_schema") or function.get("inputSchema")
     schema = loads(schema.encode()) if isinstance(schema, str) else schema or {"type": "object", "properties": {}}
     if not isinstance(schema, dict):
         raise ValueError(f"the parameters of the tool {excerpt(function['name'])} are not a JSON object")
+    only_parameters = all(type(one) is dict and type(one.get("type")) is str for one in schema.values())
+    return {"type": "object", "properties": schema} if only_parameters and "properties" not in schema else schema
+
+# %% ../../nbs/formats/04_chat.ipynb #579234e1
+def _tool(raw: Any) -> dict[str, Any]:
+    raw = loads(raw.encode()) if isinstance(raw, str) and raw.startswith("{") else raw
+    function = raw.get("function", raw) if isinstance(raw, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str) or not function["name"]:
+        raise ValueError(f"a tool definition has no name: {excerpt(text_of(raw), 80)}")
     described = {"description": text_of(function["description"])} if function.get("description") else {}
-    return {"type": "function", "function": {"name": function["name"], **described, "parameters": schema}}
+    return {"type": "function", "function": {"name": function["name"], **described, "parameters": _schema(function)}}
 
-
+# %% ../../nbs/formats/04_chat.ipynb #ef68938c
 def read_tools(raw: Any) -> list[dict[str, Any]]:
     "Tool definitions in OpenAI form."
     if isinstance(raw, str):
@@ -39,16 +46,27 @@ def read_tools(raw: Any) -> list[dict[str, Any]]:
             raise ValueError(f"the tool {excerpt(tool['function']['name'])} has two different definitions")
     return list(tools.values())
 
-# %% ../../nbs/formats/04_chat.ipynb #0b9e0ca7
-_ROLES = {"system": "system", "developer": "system", "user": "user", "tool": "tool", "function": "tool"}
-
-
+# %% ../../nbs/formats/04_chat.ipynb #618315b7
 def _with_id(call: Any, fresh: str, notes: Counter[str]) -> Any:
     if not isinstance(call, dict) or (call.get("id") and call.get("type")):
         return call
     notes["calls that were given an id or a type"] += 1
     function = call.get("function", call if "name" in call else None)
     return {"id": call.get("id") or fresh, "type": call.get("type") or "function", "function": function}
+
+# %% ../../nbs/formats/04_chat.ipynb #d38991f6
+_NOT_TEXT = {"role", "name", "id", "type", "model", "tool_call_id", "tool_use_id", "status", "timestamp"}
+
+
+def _check_empty(raw: Raw, notes: Counter[str]) -> None:
+    if "content" in raw:
+        return
+    for key, value in raw.items():
+        if key not in _NOT_TEXT and value and isinstance(value, str | list):
+            notes[f"messages with no content, whose {excerpt(key, 40)!r} is left out"] += 1
+
+# %% ../../nbs/formats/04_chat.ipynb #b353efd1
+_ROLES = {"system": "system", "developer": "system", "user": "user", "tool": "tool", "function": "tool"}
 
 
 def read_messages(raws: Any, notes: Counter[str]) -> list[Message]:
@@ -67,24 +85,53 @@ def read_messages(raws: Any, notes: Counter[str]) -> list[Message]:
             content = raw.get("content")
             message = Message(_ROLES[role], content if type(content) is str else flatten(content, notes)[1])
             if message.role == "tool":
+                message.is_error = raw.get("is_error") is True or raw.get("status") == "error"
                 message.tool_call_id = text_of(raw.get("tool_call_id")) or (waiting[0] if waiting else None)
                 if message.tool_call_id and message.tool_call_id in waiting:
                     waiting.remove(message.tool_call_id)
         else:
             raise ValueError(f"message {index} has the role {excerpt(role, 40)!r}, not system, user, assistant or tool")
+        if not (message.content or message.tool_calls or message.reasoning):
+            _check_empty(raw, notes)
         messages.append(message)
     return messages
 
-# %% ../../nbs/formats/04_chat.ipynb #df90d7cb
-_KNOWN = {"id", "model", "tools", "functions", "messages", "steps", "group", "trial", "metadata", "inferred_tools"}
+# %% ../../nbs/formats/04_chat.ipynb #37e9bc9f
+def _unpad(trajectory: Trajectory, opening: Raw, notes: Counter[str]) -> None:
+    padded = "tool_calls" in opening and opening["tool_calls"] is None
+    declared: dict[str, Raw] = {}
+    for function in (tool["function"] for tool in trajectory.tools):
+        properties = function["parameters"].get("properties")
+        if type(properties) is dict and None in properties.values():
+            padded = True
+            function["parameters"] = without_nulls(function["parameters"])
+            notes["schemas whose null padding is ignored"] += 1
+        declared[function["name"]] = properties if type(properties) is dict else {}
+    functions = (call.get("function") for one in trajectory.messages for call in one.tool_calls if type(call) is dict)
+    calls = [one for one in functions if type(one) is dict and type(one.get("arguments")) is dict]
+    for function in calls:
+        given: Raw = function["arguments"]
+        known = declared.get(text_of(function.get("name")), given)
+        padded = padded or any(value is None and key not in known for key, value in given.items())
+    for function in calls if padded else ():
+        if (filled := without_nulls(function["arguments"])) != function["arguments"]:
+            function["arguments"] = filled
+            notes["calls whose null padding is ignored"] += 1
 
-
+# %% ../../nbs/formats/04_chat.ipynb #6ea6e234
 def _picked_steps(steps: Any, count: int) -> list[int] | None:
     if steps is None:
         return None
     if not isinstance(steps, list) or not all(type(step) is int and 0 <= step < count for step in steps):
         raise ValueError(f'"steps" must list step numbers from 0 to {count - 1}, not {excerpt(text_of(steps), 80)}')
     return sorted(set(steps))
+
+# %% ../../nbs/formats/04_chat.ipynb #db8c8122
+def _is_masked(raw: Raw) -> bool:
+    return 0 in (raw.get("weight"), raw.get("loss"), raw.get("loss_weight"))
+
+# %% ../../nbs/formats/04_chat.ipynb #190c8cb6
+_KNOWN = {"id", "model", "tools", "functions", "messages", "steps", "group", "trial", "metadata", "inferred_tools"}
 
 
 def read_trajectory(row: Any, default_id: str, notes: Counter[str]) -> Trajectory:
@@ -102,7 +149,15 @@ def read_trajectory(row: Any, default_id: str, notes: Counter[str]) -> Trajector
     if isinstance(inferred := row.get("inferred_tools"), list):
         trajectory.inferred_tools = list(map(text_of, inferred))
     trajectory.steps = _picked_steps(row.get("steps"), len(trajectory.positions()))
+    said = [row["messages"][place] for place in trajectory.positions()]
+    if masked := {number for number, raw in enumerate(said) if _is_masked(raw)}:
+        notes["masked turns, kept as history only"] += len(masked)
+        trajectory.steps = [n for n in trajectory.chosen() if n not in masked]
+    _unpad(trajectory, row["messages"][0] if said else {}, notes)
     nested = row.get("metadata") or {}
     trajectory.metadata = {key: value for key, value in row.items() if key not in _KNOWN}
     trajectory.metadata |= nested if isinstance(nested, dict) else {"metadata": nested}
+    if row.get("text_calls") in DIALECTS:
+        trajectory.text_calls = trajectory.metadata.pop("text_calls")
+    lift_calls(trajectory, notes)
     return trajectory

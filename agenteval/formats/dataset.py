@@ -5,170 +5,262 @@
 # %% auto #0
 __all__ = ['Source', 'Dataset', 'as_dataset', 'note_lines', 'load_trajectories']
 
-# %% ../../nbs/formats/20_dataset.ipynb #5290fac4
+# %% ../../nbs/formats/20_dataset.ipynb #3849f8b6
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass
 from functools import cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from ..errors import InputError, excerpt, file_errors, notify
-from .json import complain, rows
-from .sources import FORMATS, Found, find_files, format_of, from_log, from_rows, memory_rows
+from ..errors import InputError, excerpt, file_errors, notify, short_repr
+from .copies import Found, without_copies
+from .json import Row, complain, rows, stem
+from .messages import Raw
+from .results import reference_status
+from agenteval.formats.sources import (
+    FORMATS,
+    Reader,
+    find_files,
+    format_of,
+    from_log,
+    from_rows,
+    log_format,
+    memory_rows,
+    own_reader,
+    rereadable,
+    unknown,
+)
 from .tools import CallShapes, ToolSource, add_inferred, load_tools
 from ..records import Message, Trajectory
 
+# %% ../../nbs/formats/20_dataset.ipynb #e71b76ce
 Source = str | Path | Iterable[Any]
 
-# %% ../../nbs/formats/20_dataset.ipynb #29cb2790
-@dataclass(frozen=True)
-class _Part:
+# %% ../../nbs/formats/20_dataset.ipynb #25812dc1
+def _rows_of(source: Any, notes: Counter[str], skip_bad: bool) -> Iterator[Row]:
+    if not isinstance(source, Path):
+        return memory_rows(source, notes, skip_bad)
+    files = sorted(find_files(source), key=lambda file: (len(file.name), file.name)) if source.is_dir() else [source]
+    return (row for file in files for row in rows(file, notes, skip_bad))
+
+# %% ../../nbs/formats/20_dataset.ipynb #60ddbe42
+class _Part(NamedTuple):
     source: Any
     name: str = ""
-    several: bool = False
-    named: bool = True
+    one_of_several: bool = False
+    asked_for: bool = True
 
-    def read(self, form: str | None, skip_bad: bool, notes: Counter[str]) -> tuple[str | None, Found]:
-        every = (rows if isinstance(self.source, Path) else memory_rows)(self.source, notes, skip_bad)
+    def read(self, form: str | Reader | None, skip_bad: bool, notes: Counter[str]) -> tuple[str | None, Found]:
+        "The kind of log that it is, if it is one, and its trajectories."
+        every = _rows_of(self.source, notes, skip_bad)
         first = list(islice(every, 1))
-        shape = form or (format_of(first[0].value) if first else None)
-        if shape is None and not self.named:
-            notes["files in no known format, skipped"] += 1
-            return None, iter(())
-        if shape in ("claude-code", "codex"):
-            return shape, from_log(chain(first, every), shape, self.name or "log", notes, skip_bad)
-        return shape, from_rows(chain(first, every), form, f"{self.name}:" * self.several, notes, skip_bad)
+        value = first[0].value if first else None
+        log = None
+        if form in ("claude-code", "codex", "pi"):
+            log = str(form)
+        elif form in (None, "openhands", "openai", "mini-swe-agent"):  # These come as logs or as rows.
+            log = log_format(value)
+        if log:
+            return log, from_log(chain(first, every), log, self.name or "log", notes, skip_bad)
+        if not (form or self.asked_for or format_of(value)):
+            return "unknown", iter(())
+        prefix = f"{self.name}:" if self.one_of_several else ""
+        return None, from_rows(chain(first, every), form, prefix, notes, skip_bad)
 
-    def shapes(self, form: str | None) -> CallShapes:
-        return CallShapes(trajectory for _, trajectory in self.read(form, True, Counter())[1])
+    def shapes(self, form: str | Reader | None) -> CallShapes:
+        "How each tool is called in this part. That takes a reading of its own."
+        _, found = self.read(form, skip_bad=True, notes=Counter())
+        return CallShapes(trajectory for _, trajectory in found)
+
+# %% ../../nbs/formats/20_dataset.ipynb #b258687a
+_EVENT = re.compile(r"events/(event-\d+-[\w-]+|\d+)\.json")
 
 
+def _starts_like_log(folder: Path) -> bool:
+    first = next(_rows_of(folder, Counter(), skip_bad=True), None)
+    return first is not None and log_format(first.value) is not None
+
+
+def _with_sessions(files: list[Path]) -> list[Path]:
+    "The files, with the events of each OpenHands session replaced by their folder."
+    events = {file for file in files if _EVENT.fullmatch(f"{file.parent.name}/{file.name}")}
+    sessions = set(filter(_starts_like_log, {file.parent for file in events}))
+    return list(dict.fromkeys(file.parent if file in events and file.parent in sessions else file for file in files))
+
+# %% ../../nbs/formats/20_dataset.ipynb #a41c7ac8
 def _paths(source: Any) -> list[str | Path] | None:
-    if isinstance(source, str | Path):
-        return [source]
-    return (
-        source if isinstance(source, list) and source and all(isinstance(one, str | Path) for one in source) else None
-    )
+    listed = source if isinstance(source, list) else [source]
+    return listed if listed and all(isinstance(one, str | Path) for one in listed) else None
 
 
 def _parts(source: Any) -> list[_Part]:
     if (paths := _paths(source)) is None:
         return [_Part(source)]
-    files, named = list(dict.fromkeys(chain(*map(find_files, paths)))), {Path(path).expanduser() for path in paths}
-    stems = [Path(file.name.removesuffix(".gz")).stem for file in files]
-    if len(set(stems)) < len(stems):
-        stems = [os.path.relpath(file, os.path.commonpath([f.absolute() for f in files])) for file in files]
-    return [
-        _Part(file, stem, len(files) > 1, file in named or len(files) == 1)
-        for file, stem in zip(files, stems, strict=True)
-    ]
+    files = _with_sessions([file for path in paths for file in find_files(path)])
+    names = [stem(file.name) for file in files]
+    if len(set(names)) < len(names):
+        shared = os.path.commonpath([file.absolute() for file in files])
+        names = [os.path.relpath(file, shared) for file in files]
+    given = {Path(path).expanduser() for path in paths}
+    several = len(files) > 1
+    return [_Part(file, name, several, file in given or not several) for file, name in zip(files, names, strict=True)]
 
-# %% ../../nbs/formats/20_dataset.ipynb #9040c2fe
+# %% ../../nbs/formats/20_dataset.ipynb #cfc15b4f
+def _give_tools(
+    trajectory: Trajectory, tools: list[Raw], form: str | None, shapes: Callable[[], CallShapes], notes: Counter[str]
+) -> None:
+    if trajectory.tools:
+        if tools:
+            notes["trajectories that keep their own tools in place of --tools"] += 1
+        return
+    use_preset = form == "claude-code" and not tools
+    trajectory.tools = load_tools("claude-code") if use_preset else tools or []
+    add_inferred(trajectory, shapes)
+    if use_preset:
+        notes["trajectories given the claude-code preset for tools"] += 1
+    for name in trajectory.inferred_tools:
+        notes[f"trajectories with an inferred schema for {excerpt(name, 60)}"] += 1
+
+# %% ../../nbs/formats/20_dataset.ipynb #7a11641a
+def _system(given: str | Path | None) -> str:
+    text = str(given or "")
+    looks_like_file = len(text.split()) == 1 and text.endswith((".txt", ".md"))
+    if not (isinstance(given, Path) or looks_like_file or os.path.isfile(os.path.expanduser(text))):
+        return text
+    try:
+        with file_errors():
+            return Path(text).expanduser().read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f'`system_prompt="{given}"` is not UTF-8 text.') from None
+
+# %% ../../nbs/formats/20_dataset.ipynb #6f067e8c
+def _give_system(trajectory: Trajectory, system: str, notes: Counter[str]) -> None:
+    if trajectory.messages and trajectory.messages[0].role == "system":
+        notes["trajectories that keep their own system prompt in place of --system_prompt"] += 1
+    else:
+        trajectory.messages.insert(0, Message("system", system))
+
+# %% ../../nbs/formats/20_dataset.ipynb #c73eca0f
+def _unique(found: Found, key: Callable[[Trajectory], Any], notes: Counter[str], skip_bad: bool) -> Found:
+    seen: dict[Any, str] = {}
+    for where, trajectory in found:
+        if (first := seen.get(key(trajectory))) is None:
+            seen[key(trajectory)] = where
+            yield where, trajectory
+        else:
+            first = first.removeprefix(f"{where.rpartition(', ')[0]}, ")  # The same file is not named twice.
+            complain(where, f"the id {excerpt(trajectory.id)!r} was already used on {first}", notes, skip_bad)
+
+# %% ../../nbs/formats/20_dataset.ipynb #45663545
+def _leave_out_failed(trajectory: Trajectory, notes: Counter[str]) -> None:
+    places, chosen = trajectory.positions(), trajectory.chosen()
+    kept = [step for step in chosen if reference_status(trajectory.messages, places[step]) == "ok"]
+    if len(kept) < len(chosen):
+        notes["steps left out because they failed or were rejected"] += len(chosen) - len(kept)
+        trajectory.steps = kept
+
+# %% ../../nbs/formats/20_dataset.ipynb #e94206b0
 @dataclass(frozen=True)
 class Dataset:
     "A file, folder, glob, list of those, list of rows or DataFrame, and how to read it."
 
-    source: Source = field(repr=False)
+    source: Source
     _: KW_ONLY
-    format: str | None = None
+    format: str | Reader | None = None
     tools: ToolSource | None = None
     system_prompt: str | Path | None = None
     reference_model: str | None = None
     steps: Literal["all", "last"] = "all"
     limit: int | None = None
     skip_bad_lines: bool = False
+    skip_failed_steps: bool = False
+    keep_copies: bool = False
+    __repr__ = short_repr
 
     def __post_init__(self) -> None:
         if self.steps not in ("all", "last") or (self.limit is not None and self.limit < 1):
-            raise InputError("--steps is all or last, and --limit is at least 1.")
-        if self.format not in (None, *FORMATS):
-            raise InputError(f"--format is one of: {', '.join(FORMATS)}.")
-        if not isinstance(self.source, Path | Iterable):
-            raise InputError("A test set is a file, a folder, a glob, a list of dicts or a DataFrame.")
-        if not isinstance(self.source, str | Path) and not hasattr(self.source, "to_dict"):
-            object.__setattr__(self, "source", [self.source] if isinstance(self.source, dict) else list(self.source))
+            raise InputError("`steps=` is all or last, and `limit=` is at least 1.")
+        if not callable(self.format) and self.format not in (None, *FORMATS):
+            object.__setattr__(self, "format", own_reader(str(self.format)))
+        expected = "A test set is a file, a folder, a glob, a list of dicts or a DataFrame"
+        object.__setattr__(self, "source", rereadable(self.source, expected))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self.read(Counter()))
+
+    def __bool__(self) -> bool:
+        return True
 
     @property
     def name(self) -> str:
         return Path(paths[0]).expanduser().absolute().name if (paths := _paths(self.source)) else "trajectories"
 
-    def _all(self, notes: Counter[str]) -> Iterator[Trajectory]:
-        tools, system = load_tools(self.tools) if self.tools else [], _system(self.system_prompt)
-        seen: dict[str, str] = {}
-        for part in _parts(self.source):
+    def _all(self, notes: Counter[str]) -> Found:
+        tools = load_tools(self.tools) if self.tools else []
+        system = _system(self.system_prompt)
+        parts = _parts(self.source)
+        unread = []
+        for part in parts:
             form, found = part.read(self.format, self.skip_bad_lines, notes)
+            if form == "unknown":
+                unread.append(part.source.name)
+                notes[f"files in no known format, skipped (the first is {excerpt(unread[0], 80)})"] += 1
             shapes = cache(partial(part.shapes, self.format))
+            found = _unique(found, lambda one: (one.id, len(one.messages)), notes, self.skip_bad_lines)
             for where, trajectory in found:
-                if trajectory.id in seen:
-                    said = f"the id {excerpt(trajectory.id)!r} was already used on {seen[trajectory.id]}"
-                    complain(where, said, notes, self.skip_bad_lines)
-                    continue
-                seen[trajectory.id] = where if part.several else where.rpartition(", ")[2]
-                if not trajectory.tools:
-                    trajectory.tools = tools or (load_tools("claude-code") if form == "claude-code" else [])
-                    add_inferred(trajectory, shapes)
-                    notes.update(
-                        ["trajectories given the claude-code preset for tools"] * (form == "claude-code" and not tools)
-                    )
-                    notes.update(
-                        f"trajectories with an inferred schema for {excerpt(n, 60)}" for n in trajectory.inferred_tools
-                    )
-                elif tools:
-                    notes["trajectories that keep their own tools in place of --tools"] += 1
-                if system and not any(message.role == "system" for message in trajectory.messages[:1]):
-                    trajectory.messages.insert(0, Message("system", system))
-                elif system:
-                    notes["trajectories that keep their own system prompt in place of --system_prompt"] += 1
-                yield trajectory
+                _give_tools(trajectory, tools, form, shapes, notes)
+                if system:
+                    _give_system(trajectory, system, notes)
+                yield where, trajectory
+        if len(unread) == len(parts) and (row := next(_rows_of(parts[0].source, Counter(), skip_bad=True), None)):
+            raise InputError(f"No file of {self.name} is in a known format. {row.where}: {unknown(row.value)}")
+
+    def _chosen(self, notes: Counter[str]) -> Found:
+        for where, trajectory in self._all(notes):
+            if not trajectory.positions():
+                notes["trajectories skipped for having no assistant message"] += 1
+            elif (self.reference_model or "").lower() not in (trajectory.model or "").lower():
+                notes["trajectories skipped for being by another model"] += 1
+            else:
+                if self.skip_failed_steps:
+                    _leave_out_failed(trajectory, notes)
+                if self.steps == "last":
+                    trajectory.steps = trajectory.chosen()[-1:]
+                yield where, trajectory
 
     def read(self, notes: Counter[str]) -> Iterator[Trajectory]:
         "The trajectories. What was changed or skipped on the way is counted in `notes`."
-        return islice(filter(partial(_chosen, self, notes), self._all(notes)), self.limit)
+        found: Found = islice(self._chosen(notes), self.limit)
+        if not self.keep_copies:
+            found = without_copies(found, notes)
+        return (trajectory for _, trajectory in _unique(found, lambda one: one.id, notes, self.skip_bad_lines))
 
-# %% ../../nbs/formats/20_dataset.ipynb #4dc3f9be
-def _system(given: str | Path | None) -> str:
-    if not given or not (
-        isinstance(given, Path) or os.path.isfile(os.path.expanduser(given)) or _looks_like_file(given)
-    ):
-        return str(given or "")
-    try:
-        with file_errors():
-            return Path(given).expanduser().read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"--system_prompt {given} is not UTF-8 text.") from None
-
-
-def _looks_like_file(text: str) -> bool:
-    return len(text.split()) == 1 and text.endswith((".txt", ".md"))
-
-
-def _chosen(dataset: Dataset, notes: Counter[str], trajectory: Trajectory) -> bool:
-    if not (count := len(trajectory.positions())):
-        notes["trajectories skipped for having no assistant message"] += 1
-    elif (dataset.reference_model or "").lower() not in (trajectory.model or "").lower():
-        notes["trajectories skipped for being by another model"] += 1
-    else:
-        if dataset.steps == "last":
-            trajectory.steps = [count - 1] if trajectory.steps is None else trajectory.steps[-1:]
-        return True
-    return False
-
-# %% ../../nbs/formats/20_dataset.ipynb #d93d42dd
+# %% ../../nbs/formats/20_dataset.ipynb #67c764d8
 def as_dataset(data: Source | Dataset) -> Dataset:
     return data if isinstance(data, Dataset) else Dataset(data)
 
-
+# %% ../../nbs/formats/20_dataset.ipynb #76eda790
 def note_lines(notes: Counter[str] | dict[str, int]) -> list[str]:
     "What a reader changed or skipped, as sentences."
     return [f"{note[0].upper()}{note[1:]}: {count:,}." for note, count in notes.items()]
 
+# %% ../../nbs/formats/20_dataset.ipynb #3beeda21
+class _Trajectories(list[Trajectory]):
+    def __repr__(self) -> str:
+        more = [f"… and {len(self) - 10:,} more"] if len(self) > 10 else []
+        return "[" + ",\n ".join([*map(repr, self[:10]), *more]) + "]"
+
 
 def load_trajectories(source: Source, **settings: Any) -> list[Trajectory]:
     "The trajectories of logs or training data. The settings are those of `Dataset`."
-    trajectories = list(Dataset(source, **settings).read(notes := Counter[str]()))
-    for line in note_lines(notes) + ["No trajectory was found."] * (not trajectories):
+    notes = Counter[str]()
+    trajectories = _Trajectories(Dataset(source, **settings).read(notes))
+    for line in note_lines(notes):
         notify(line)
+    if not trajectories:
+        notify("No trajectory was found.")
     return trajectories

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Sheet', 'read_sheet']
 
-# %% ../../nbs/formats/05_sheets.ipynb #5d456770
+# %% ../../nbs/formats/05_sheets.ipynb #1031c870
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,12 @@ def _cell(value: Any) -> str:
     text = text_of(int(value) if isinstance(value, float) and value.is_integer() else value)
     return re.sub(r"^'(?=\s*[=+@-])", "", text.strip())
 
-# %% ../../nbs/formats/05_sheets.ipynb #53eee217
+# %% ../../nbs/formats/05_sheets.ipynb #2e366f86
 def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
     text = path.read_text("utf-8-sig")
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
-        names = ([column_name(cell) for cell in row] for _, row in zip(range(30), reader, strict=False))
+        names = ([column_name(cell) for cell in row] for row in islice(reader, 30))
         if header := next((row for row in names if len(row) > 1 and set(row) & set(wanted)), None):
             if twice := [name for name, count in Counter(header).items() if name and count > 1]:
                 raise ValueError(f"the column {twice[0]} is there twice")
@@ -45,7 +46,7 @@ def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, dict[s
             return
     raise ValueError(f"no header was found. It needs a column named {' or '.join(wanted)}")
 
-
+# %% ../../nbs/formats/05_sheets.ipynb #7161b4d1
 def read_sheet(source: Sheet, wanted: Collection[str]) -> list[tuple[str, dict[str, str]]]:
     "Each row that is not blank, with where it stands. The header is the first row with one of the `wanted` names."
     found: Iterable[tuple[str, Any]]

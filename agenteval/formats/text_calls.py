@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['opened_calls', 'parse_text_calls']
 
-# %% ../../nbs/formats/03_text_calls.ipynb #478ac3a0
+# %% ../../nbs/formats/03_text_calls.ipynb #1685b23f
 import json
 import re
 from collections.abc import Mapping
@@ -17,9 +17,9 @@ from .json import loads
 from .messages import make_call
 from ..records import Message
 
-# %% ../../nbs/formats/03_text_calls.ipynb #c4430167
+# %% ../../nbs/formats/03_text_calls.ipynb #81a1c200
 _WRAPPER = (
-    r"<(?:\w+:)?tool_call>|<function_calls>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|python_start\|>|<\|tool_call\|>"
+    r"<(?:\w+:)?tool_call>|<function_calls>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|python_start\|>|<\|tool_call\|?>"
     r"|<｜tool▁calls▁begin｜>|<\|tool_calls_section_begin\|>|<｜DSML｜\w+_calls>"
 )
 _INNER = r"<function=|<(?:｜DSML｜)?invoke name=|<｜tool▁call▁begin｜>|<\|tool_call_begin\|>"
@@ -35,25 +35,31 @@ def opened_calls(text: str) -> list[tuple[int, int]]:
     if _BARE_JSON.match(text):
         return [(0, len(text))]
     spans: list[tuple[int, int]] = []
-    position = 0 if "<" in text or "[" in text else len(text)
+    if "<" not in text and "[" not in text:
+        return spans
+    position = 0
     while found := _OUTSIDE.search(text, position):
         position = found.end()
         if found["open"]:
             after = _INSIDE.search(text, position)
-            position = len(text) if not after else after.start() if after["open"] else after.end()
+            if not after:
+                position = len(text)
+            elif after["open"]:
+                position = after.start()
+            else:
+                position = after.end()
             spans.append((found.start(), position))
     return spans
 
-# %% ../../nbs/formats/03_text_calls.ipynb #292bcf29
-def _hermes(body: str) -> tuple[str, Any]:
-    call = loads(body.encode())
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str) or "arguments" not in call:
+# %% ../../nbs/formats/03_text_calls.ipynb #3d825d0d
+def _hermes(body: str) -> list[tuple[str, Any]]:
+    found = loads(body.encode())
+    calls = found if isinstance(found, list) and found else [found]
+    if not all(isinstance(call, dict) and isinstance(call.get("name"), str) and "arguments" in call for call in calls):
         raise ValueError("not a call")
-    return call["name"], call["arguments"]
+    return [(call["name"], call["arguments"]) for call in calls]
 
-# %% ../../nbs/formats/03_text_calls.ipynb #cf526af1
-_FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
-_PARAMETER = re.compile(r"\s*<parameter=([^<>\n]+)>(.*?)</parameter>", re.DOTALL)
+# %% ../../nbs/formats/03_text_calls.ipynb #53769182
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
@@ -67,29 +73,42 @@ def _typed(text: str, schema: Any) -> Any:
     except ValueError:
         return text
 
+# %% ../../nbs/formats/03_text_calls.ipynb #ebfa366d
+_FUNCTION = re.compile(r"<function=([^<>\n]+)>(.*)</function>", re.DOTALL)
+_PARAMETER = re.compile(r"\s*<parameter=([^<>\n]+)>(.*?)</parameter>", re.DOTALL)
+
 
 def _xml(body: str, properties: Mapping[str, Mapping[str, Any]]) -> tuple[str, Any]:
     if not (function := _FUNCTION.fullmatch(body)):
         raise ValueError("not a call")
-    name, inside, arguments, position = function[1].strip(), function[2].rstrip(), {}, 0
+    name, inside = function[1].strip(), function[2].rstrip()
+    arguments = {}
+    position = 0
     while position < len(inside):
         if not (parameter := _PARAMETER.match(inside, position)):
             raise ValueError("an unfinished parameter")
-        key, position = parameter[1].strip(), parameter.end()
+        key = parameter[1].strip()
+        position = parameter.end()
         arguments[key] = _typed(parameter[2].removeprefix("\n").removesuffix("\n"), properties.get(name, {}).get(key))
     return name, arguments
 
-# %% ../../nbs/formats/03_text_calls.ipynb #8183dbc8
+# %% ../../nbs/formats/03_text_calls.ipynb #a484396d
 def parse_text_calls(message: Message, properties: Mapping[str, Mapping[str, Any]]) -> Message:
     "The message with the calls in its text moved to `tool_calls`. `properties` holds each tool's parameter schemas."
-    text, calls, prose, position = message.content, [], [], 0
-    for number, (start, end) in enumerate([] if message.tool_calls else opened_calls(text)):
+    if message.tool_calls:
+        return message
+    text = message.content
+    calls: list[Any] = []
+    prose = []
+    position = 0
+    for start, end in opened_calls(text):
         body = text[start:end].strip().removeprefix("<tool_call>").removesuffix("</tool_call>").strip()
         try:
-            name, arguments = _xml(body, properties) if body.startswith("<") else _hermes(body)
+            found = [_xml(body, properties)] if body.startswith("<") else _hermes(body)
         except ValueError:
             return message
-        calls.append(make_call(name, arguments, f"call_{number}"))
+        for name, arguments in found:
+            calls.append(make_call(name, arguments, f"call_{len(calls)}"))
         prose.append(text[position:start])
         position = end
     return replace(message, content="".join([*prose, text[position:]]).strip(), tool_calls=calls) if calls else message

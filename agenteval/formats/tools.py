@@ -20,7 +20,7 @@ from ..resources import CONFIGS
 
 ToolSource = str | Path | list[dict[str, Any]]
 
-# %% ../../nbs/formats/06_tools.ipynb #e9be90ae
+# %% ../../nbs/formats/06_tools.ipynb #67d81dbd
 def load_tools(tools: ToolSource) -> list[dict[str, Any]]:
     "Tool definitions from a list, a JSON file, or the name of the preset."
     try:
@@ -34,7 +34,7 @@ def load_tools(tools: ToolSource) -> list[dict[str, Any]]:
         return definitions
     except ValueError as error:
         named = isinstance(tools, list) or isinstance(error, InputError)
-        raise InputError(f"--tools{'' if named else f' {tools}'}: {error}") from None
+        raise InputError(f"`tools={'' if named else repr(str(tools))}`: {error}") from None
 
 # %% ../../nbs/formats/06_tools.ipynb #d53afcfd
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}

@@ -11,17 +11,15 @@ from typing import NamedTuple
 
 from ..records import Origin, Usage
 
-# %% ../../nbs/inference/09_prices.ipynb #c7244465
+# %% ../../nbs/inference/09_prices.ipynb #69d107a2
 def _request_cost(origin: Origin, usage: Usage | None) -> float | None:
     if usage is None or usage.prompt_tokens is None or usage.completion_tokens is None:
         return None
-    prompt, reply, cached = (
-        usage.prompt_tokens,
-        usage.completion_tokens,
-        min(usage.cached_tokens or 0, usage.prompt_tokens),
-    )
+    prompt, reply = usage.prompt_tokens, usage.completion_tokens
+    cached = min(usage.cached_tokens or 0, prompt)
     if origin.price:
-        fresh_price, reply_price, cached_price = (*origin.price, origin.price[0])[:3]
+        fresh_price, reply_price = origin.price[:2]
+        cached_price = origin.price[2] if len(origin.price) > 2 else fresh_price
         return ((prompt - cached) * fresh_price + cached * cached_price + reply * reply_price) / 1e6
     import genai_prices  # slow to import, and needed only for hosted models
 

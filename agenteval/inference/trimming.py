@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Trimmer']
 
-# %% ../../nbs/inference/16_trimming.ipynb #b5f2a8a2
+# %% ../../nbs/inference/16_trimming.ipynb #43eaada4
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,11 +14,13 @@ from msgspec import Raw
 
 from .history import Prompt, wire
 
-# %% ../../nbs/inference/16_trimming.ipynb #c444622b
-_STUB, _GAP = 240, wire("user", "[Earlier messages were left out.]")
+# %% ../../nbs/inference/16_trimming.ipynb #e79926d1
+_STUB = 240  # The bytes that are kept of an old result.
+_GAP = wire("user", "[Earlier messages were left out.]")
 
 
 def _role(message: Raw) -> bytes:
+    "The first four letters of the role, which follow the nine bytes that open every message."
     return bytes(memoryview(message)[9:13])
 
 
@@ -30,7 +32,7 @@ def _shortened(message: Raw, size: int) -> Raw:
     keep = len(text) * size // len(message) // 2
     return wire(**fields | {"content": f"{text[:keep]}\n[... shortened ...]\n{text[len(text) - keep :]}"})
 
-
+# %% ../../nbs/inference/16_trimming.ipynb #1b5ce371
 def _droppable(roles: list[bytes]) -> list[range]:
     starts = [place for place, role in enumerate(roles) if role != b"tool"]
     end = start = max((place + 1 for place, role in enumerate(roles) if role == b"user"), default=0)
@@ -39,7 +41,7 @@ def _droppable(roles: list[bytes]) -> list[range]:
     exchanges = map(range, starts, [*starts[1:], len(roles)])
     return [one for one in exchanges if roles[one.start] != b"syst" and not start <= one.start < end]
 
-# %% ../../nbs/inference/16_trimming.ipynb #85e7bf61
+# %% ../../nbs/inference/16_trimming.ipynb #7ab2d133
 class Trimmer:
     "Trims the prompts of one trajectory. Each old result is shortened once."
 
@@ -85,8 +87,7 @@ class Trimmer:
         if not known or prompt.size <= 6 * tokens:
             yield prompt
         for rung in range(24):
-            if (budget := int(3.2 * tokens * 0.8**rung)) < smallest and (
-                shorter := self.fit(prompt, budget)
-            ).size < smallest:
+            budget = int(3.2 * tokens * 0.8**rung)
+            if budget < smallest and (shorter := self.fit(prompt, budget)).size < smallest:
                 smallest = shorter.size
                 yield shorter

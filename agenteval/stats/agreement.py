@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from .intervals import Estimate, Floats, codes
 
-# %% ../../nbs/stats/03_agreement.ipynb #8e695a75
+# %% ../../nbs/stats/03_agreement.ipynb #4580b9a2
 @dataclass(frozen=True)
 class Kappa(Estimate):
     "Kappa with its 95% interval. `reason` says why it is undefined, if it is."
@@ -24,21 +24,28 @@ class Kappa(Estimate):
     pairs: int = 0
     reason: str | None = None
 
-
+# %% ../../nbs/stats/03_agreement.ipynb #2747b49c
 def _kappa(tables: Floats, costs: Floats) -> Floats:
     expected = np.einsum("ri,rj,ij->r", tables.sum(2), tables.sum(1), costs) / tables.sum((1, 2))
     result: Floats = 1 - (tables * costs).sum((1, 2)) / expected
     return result
 
-# %% ../../nbs/stats/03_agreement.ipynb #98fb4c9b
+# %% ../../nbs/stats/03_agreement.ipynb #0ae5d3ff
+_RESAMPLES = 2000
+_MOST_GROUPS = 2000  # More trajectories than this share their weights.
+
+
 def _resampled(cells: Any, group: Any, size: int) -> Floats:
-    random, group = np.random.default_rng(0), group % 2000
+    random = np.random.default_rng(0)
+    group = group % _MOST_GROUPS
     counts = np.zeros((group.max() + 1, size * size))
     np.add.at(counts, (group, cells), 1)
-    tables = random.exponential(size=(2000, len(counts))) @ counts + random.gamma(1 / size**2, size=(2000, size**2))
+    weights = random.exponential(size=(_RESAMPLES, len(counts)))
+    imagined = random.gamma(1 / size**2, size=(_RESAMPLES, size**2))
+    tables = weights @ counts + imagined
     return tables.reshape(-1, size, size)
 
-# %% ../../nbs/stats/03_agreement.ipynb #e841dc9a
+# %% ../../nbs/stats/03_agreement.ipynb #a65b78ad
 def cohens_kappa(
     labels_a: Iterable[Any],
     labels_b: Iterable[Any],
@@ -51,15 +58,20 @@ def cohens_kappa(
     if not len(a) == len(b) == len(group) or any(label is None or label != label for label in a + b):
         raise ValueError("The two raters need one label each for every item, and none may be missing.")
     index = {label: place for place, label in enumerate(dict.fromkeys(a + b))}
-    if weights not in (None, "quadratic") or (size := len(index)) > 50:
+    size = len(index)
+    if weights not in (None, "quadratic") or size > 50:
         raise ValueError("weights is None or 'quadratic', and there may be at most 50 different labels.")
     agreement = float(np.mean([x == y for x, y in zip(a, b, strict=True)])) if a else None
     if len(a) < 2 or size < 2:
         reason = "fewer than 2 pairs" if len(a) < 2 else f"both raters gave only the label {a[0]}"
         return Kappa(agreement=agreement, pairs=len(a), reason=reason)
-    values = np.array(list(index), dtype=float) if weights else np.arange(size, dtype=float)
-    costs = np.subtract.outer(values, values) ** 2 if weights else 1 - np.eye(size)
+    if weights:
+        values = np.array(list(index), dtype=float)
+        costs = np.subtract.outer(values, values) ** 2
+    else:
+        costs = 1 - np.eye(size)
     cells = np.array([index[x] * size + index[y] for x, y in zip(a, b, strict=True)])
-    value = float(_kappa(np.bincount(cells, minlength=size**2).reshape(1, size, size).astype(float), costs)[0])
+    table = np.bincount(cells, minlength=size**2).reshape(1, size, size).astype(float)
+    value = float(_kappa(table, costs)[0])
     low, high = np.quantile(_kappa(_resampled(cells, group, size), costs), [0.025, 0.975]) if group.max() else (-1, 1)
     return Kappa(value, min(float(low), value), max(float(high), value), agreement, len(a))

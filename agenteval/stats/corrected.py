@@ -12,11 +12,12 @@ from scipy.special import stdtrit
 
 from .intervals import Estimate, Floats, codes, mean_interval
 
-# %% ../../nbs/stats/04_corrected.ipynb #4afde208
+# %% ../../nbs/stats/04_corrected.ipynb #3625e19a
 def _variance_of_mean(values: Floats, groups: ArrayLike) -> float:
     centred = values - values.mean()
     sums = np.bincount(codes(groups), centred)
-    return float(max((part**2).sum() * len(part) / (len(part) - 1) for part in (centred, sums)) / len(values) ** 2)
+    variances = ((part**2).sum() * len(part) / (len(part) - 1) for part in (centred, sums))
+    return float(max(variances) / len(values) ** 2)
 
 # %% ../../nbs/stats/04_corrected.ipynb #6f6f0e1a
 def corrected_mean(judge: ArrayLike, human: ArrayLike, groups: ArrayLike, bounds: tuple[float, float]) -> Estimate:

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Entry', 'StoredTestSet', 'store_testset']
 
-# %% ../../nbs/store/02_testset.ipynb #66061abe
+# %% ../../nbs/store/02_testset.ipynb #8f60bff5
+import tempfile
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,8 +18,8 @@ from typing import Any
 import msgspec
 
 from ..errors import InputError
-from ..records import Step, Trajectory, step_keys
-from .files import encode, read_lines, replacing, write_lines
+from ..records import Step, Trajectory, digest, encode, step_keys
+from .files import read_lines, replacing, write_lines
 
 # %% ../../nbs/store/02_testset.ipynb #1564807c
 class Entry(msgspec.Struct):
@@ -34,22 +35,26 @@ class Entry(msgspec.Struct):
     metadata: dict[str, Any]
     inferred_tools: bool = False
 
-# %% ../../nbs/store/02_testset.ipynb #edb210ee
+# %% ../../nbs/store/02_testset.ipynb #a63a1492
 def _entry(trajectory: Trajectory, offset: int, seen: Counter[str]) -> Entry:
-    every, keys = list(step_keys(trajectory)), {}
-    for number in range(len(every)) if trajectory.steps is None else trajectory.steps:
+    every = list(step_keys(trajectory))
+    keys = {}
+    for number in trajectory.chosen():
         key = every[number]
         seen[key] = count = seen.get(key, 0) + 1
         keys[number] = key if count == 1 else f"{key}-{count}"
     about = (trajectory.group or trajectory.id, trajectory.trial, trajectory.model, trajectory.metadata)
     return Entry(trajectory.id, offset, keys, len(every), *about, bool(trajectory.inferred_tools))
 
+# %% ../../nbs/store/02_testset.ipynb #33674f37
+_IDENTITIES: dict[str, str] = {}  # By hash, so that a hundred runs on one test set read its index once.
+
 
 def _steps(trajectory: Trajectory, entry: Entry) -> list[Step]:
     positions = trajectory.positions()
     return [Step(trajectory, number, positions[number], key) for number, key in entry.keys.items()]
 
-# %% ../../nbs/store/02_testset.ipynb #e1a54e3f
+
 class StoredTestSet:
     "The copy of a test set in an output folder."
 
@@ -61,8 +66,30 @@ class StoredTestSet:
     def entries(self) -> dict[str, Entry]:
         "The index, by trajectory id."
         if not (self.path.exists() and self.index_path.exists()):
-            raise InputError(f"{self.path} or its index is gone. Give --data_path to store the test set again.")
+            raise InputError(f"{self.path} or its index is gone. Give `data=` to store the test set again.")
         return {entry.id: entry for entry in read_lines(self.index_path, Entry)}
+
+    @property
+    def models(self) -> list[str]:
+        "The authors of the reference."
+        return sorted({entry.model for entry in self.entries.values() if entry.model})
+
+    @property
+    def identity(self) -> str:
+        "The same for all test sets with the same steps, whatever else they hold."
+        if self.hash not in _IDENTITIES:
+            _IDENTITIES[self.hash] = digest(sorted(self.step_keys()))
+        return _IDENTITIES[self.hash]
+
+    def __getstate__(self) -> tuple[str, bytes, bytes]:
+        "Sent to another machine, it takes its files along."
+        return self.hash, self.path.read_bytes(), self.index_path.read_bytes()
+
+    def __setstate__(self, state: tuple[str, bytes, bytes]) -> None:
+        self.hash, self._scratch = state[0], tempfile.TemporaryDirectory()
+        self.path, self.index_path = Path(self._scratch.name, "copy"), Path(self._scratch.name, "index")
+        self.path.write_bytes(state[1])
+        self.index_path.write_bytes(state[2])
 
     def step_keys(self) -> Iterator[str]:
         "The identity of every step to evaluate."
@@ -85,10 +112,11 @@ class StoredTestSet:
     def steps_of(self, trajectory_id: str) -> list[Step]:
         return _steps(self.trajectory(trajectory_id), self.entries[trajectory_id])
 
-# %% ../../nbs/store/02_testset.ipynb #a475b46a
+# %% ../../nbs/store/02_testset.ipynb #fbdbb7be
 def store_testset(output_dir: Path, trajectories: Iterable[Trajectory], name: str | None) -> StoredTestSet:
-    "Copy trajectories into an output folder. With a `name` to complain of, they must hold a step."
-    draft, rolling = output_dir / "testsets" / f".{uuid.uuid4().hex}.partial", sha256()
+    "Copy trajectories into an output folder. If they hold no step and `name` is given, that is an error."
+    draft = output_dir / "testsets" / f".{uuid.uuid4().hex}.partial"  # Its hash is known only at the end.
+    rolling = sha256()
     entries: dict[str, Entry] = {}
     seen: Counter[str] = Counter()
     with replacing(draft) as file:

@@ -5,39 +5,40 @@
 # %% auto #0
 __all__ = ['summary_card']
 
-# %% ../../nbs/views/03_card.ipynb #bbcc513c
-from typing import Any
-
+# %% ../../nbs/views/03_card.ipynb #d6184915
 from markupsafe import Markup
 
+from ..analysis.summary import Summary
 from .html import View, styled
 from .text import cost_text, coverage, sections
 
-# %% ../../nbs/views/03_card.ipynb #6545ad5e
+# %% ../../nbs/views/03_card.ipynb #925532f7
 _CARD = View("""
-<h3>{{ summary.model }}</h3><p class="dim">{{ coverage }}</p>
+<p class="dim">{{ coverage }}</p>
 {% for warning in summary.warnings %}<p class="warn">{{ warning }}</p>{% endfor %}
-<div class="cols"><table class="ae-t">
+<div class="cols"><div class="scroll"><table class="ae-t">
 {% for heading, lines in sections.items() %}
 <tr><th colspan="5">{{ heading }}</th></tr>
 {% for line in lines %}
-<tr><td>{{ line.label }}</td><td class="n"><b>{{ line.value }}</b></td>
+<tr><td>{% if line.definition %}<details class="metric"><summary>{{ line.label }}</summary>
+<p class="dim">{{ line.definition }}</p></details>{% else %}{{ line.label }}{% endif %}</td>
+<td class="n"><b>{{ line.value }}</b></td>
 <td>{% if line.bar %}{% set low, value, high = line.bar %}<span class="bar">
 <i style="left:{{ (100 * low)|round(1) }}%;width:{{ (100 * (high - low))|round(1) }}%"></i>
 <b style="left:{{ (99 * value)|round(1) }}%"></b></span>{% endif %}</td>
 <td class="n dim">{{ line.interval }}</td><td class="n dim">{{ line.counts }}</td></tr>
 {% endfor %}{% endfor %}
-</table>
-{% if summary.failures and failures %}<div><table class="ae-t"><tr><th colspan="2">Commonest failures</th></tr>
+</table></div>
+{% if summary.failures and alone %}<div><table class="ae-t"><tr><th colspan="2">Costliest failures</th></tr>
 {% for group in summary.failures[:10] %}
 <tr><td class="n">{{ group.steps }}</td><td>{{ group.cause }}</td></tr>{% endfor %}
 </table></div>{% endif %}
-</div><p class="dim">Ranges and bands are 95% intervals. {{ cost }}</p>
+</div><p class="dim">Ranges and bands are 95% intervals. Click a metric for its definition. {{ cost }}</p>
 """)
 
-
-def summary_card(summary: dict[str, Any], alone: bool = True) -> Markup:
+# %% ../../nbs/views/03_card.ipynb #8bce7490
+def summary_card(summary: Summary, alone: bool = True) -> Markup:
     "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
-    cost = "" if summary["known_cost_usd"] is None else cost_text(summary)
-    card = _CARD(summary=summary, cost=cost, coverage=coverage(summary), sections=sections(summary), failures=alone)
-    return styled(card) if alone else card
+    shown = {"cost": cost_text(summary), "coverage": coverage(summary), "sections": sections(summary)}
+    card = _CARD(summary=summary, alone=alone, **shown)
+    return styled(Markup("<h3>%s</h3>") % summary.model + card) if alone else card

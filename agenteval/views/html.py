@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['View', 'styled']
 
-# %% ../../nbs/views/02_html.ipynb #de4c5217
+# %% ../../nbs/views/02_html.ipynb #218a4e27
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
+# %% ../../nbs/views/02_html.ipynb #cf53e9b6
 _ENVIRONMENT = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
 # %% ../../nbs/views/02_html.ipynb #c756f758
@@ -42,7 +43,7 @@ _STYLE = """
 .ae .cols{display:flex;flex-wrap:wrap;gap:0 36px}
 """
 
-# %% ../../nbs/views/02_html.ipynb #7093f584
+# %% ../../nbs/views/02_html.ipynb #0b3cc42e
 _STYLE += """
 .ae h1{font-size:22px;margin:24px 0 4px}.ae h2{font-size:16px;margin:24px 0 6px}.ae .lead{font-size:15px}
 .ae .tag{font-size:12px;font-weight:400;border:1px solid var(--line);border-radius:9px;padding:0 7px;margin:0 3px;
@@ -65,6 +66,17 @@ _STYLE += """
 .ae .argument{display:inline-block;vertical-align:top;margin-left:12px}
 .ae mark{color:inherit;padding:0;background:#e8820c3c;border-bottom:1px dashed var(--mine)}
 .ae .with-reference td:last-child mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
+.ae .patch{max-height:30em;overflow:auto}.ae .added{background:#2f8be630}.ae .removed{background:#e8820c30}
+.ae mark.gap{border-left:3px solid var(--mine)}
+.ae .first{margin:6px 0 10px}.ae .first .message{background:none;padding:0}
+.ae .theirs mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
+.ae .headline{font-size:30px;font-weight:600}.ae a{color:var(--theirs)}.ae .scroll{overflow-x:auto}
+.ae table.ae-t:not(.sides){overflow-wrap:normal}.ae .metric p{max-width:46em;white-space:normal}
+@media (max-width:700px){.ae .bar,.ae .wide{display:none}.ae .message{grid-template-columns:minmax(0,1fr)}
+ .ae table.ae-t td,.ae table.ae-t th{padding-right:8px}.ae table.ae-t .n.dim,.ae td.name{white-space:normal}
+ .ae table.ae-t.sides,.ae .sides tbody{display:block}.ae .sides tr{display:flex;flex-wrap:wrap}
+ .ae .sides td,.ae .sides th{flex:1 1 0;min-width:0}.ae .sides tr>:first-child{flex:0 0 100%;box-sizing:border-box}}
+.ae .token{border-radius:2px}.ae .token.missed{border-bottom:2px solid var(--mine)}
 .ae .verdict{border-left:3px solid var(--line);padding:2px 10px;margin:8px 0}.ae td.name{white-space:nowrap}
 .ae .group{border-top:1px solid var(--line);padding:3px 0}.ae .page{margin:10px 0 22px}
 .ae-page>.widget-html-content,.ae-label-page>.widget-html-content{min-width:0}
@@ -73,7 +85,7 @@ _SCOPE = View(
     '<div class="ae tex2jax_ignore mathjax_ignore">{% if style %}<style>{{ style }}</style>{% endif %}{{ body }}</div>'
 )
 
-
+# %% ../../nbs/views/02_html.ipynb #5ded43c2
 def styled(body: Markup, style: str | None = "") -> Markup:
     "HTML in our scope, with the common style and more. `None` is for a page that has the style already."
     return _SCOPE(body=body, style=None if style is None else Markup(_STYLE + style))

@@ -5,22 +5,29 @@
 # %% auto #0
 __all__ = ['conversation', 'Pages', 'attempt_page', 'request_page']
 
-# %% ../../nbs/views/07_pages.ipynb #5f654529
+# %% ../../nbs/views/07_pages.ipynb #dadf5400
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+import pandas as pd
 from markupsafe import Markup
 
 from ..analysis.results import Results
+from ..evaluator.likelihood import Likelihood
 from ..evaluator.rule_check import PASSING
-from ..evaluator.validity import Tool, check_calls, toolbox
+from ..evaluator.samples import request_numbers
 from ..formats.messages import read_call, text_of
-from ..judges.units import request_numbers
+from ..formats.validity import Tool, check_calls, toolbox
+from ..inference.tasks.tools import shortened
+from ..metric import Metric
 from ..records import Message, Reply, Step
-from .calls import PIECES, Column, faults, side_by_side
+from .calls import PIECES, Column, faults, first_of, side_by_side
 from .diff import plain
 from .html import View
+from .surprise import surprise
+from .text import counted
 
 # %% ../../nbs/views/07_pages.ipynb #c9219e4e
 _MESSAGES = View(
@@ -48,7 +55,7 @@ def conversation(messages: Sequence[Message], limit: int, tools: dict[str, Tool]
 
     return _MESSAGES(messages=[(m.role, plain(m.content, limit), list(calls(m))) for m in messages])
 
-# %% ../../nbs/views/07_pages.ipynb #b62864b1
+# %% ../../nbs/views/07_pages.ipynb #ee0391a4
 _HISTORY = View("""
 {% if before %}<details><summary>{{ before[0] }}</summary>{{ before[1] }}</details>{% endif %}{{ request }}
 {% if between %}<details><summary>{{ between[0] }}</summary>{{ between[1] }}</details>{% endif %}{{ latest }}
@@ -56,11 +63,12 @@ _HISTORY = View("""
 
 
 def _folded(messages: Sequence[Message], when: str, most: int, limit: int) -> tuple[str, Markup] | None:
-    title = f"{len(messages):,} message{'s' * (len(messages) > 1)} {when} the request"
-    title += f" (the last {most} are here)" * (len(messages) > most)
+    title = f"{counted(len(messages), 'message')} {when} the request"
+    if len(messages) > most:
+        title += f" (the last {most} are here)"
     return (title, conversation(messages[-most:], limit)) if messages else None
 
-
+# %% ../../nbs/views/07_pages.ipynb #81227457
 def _history(messages: list[Message], most: int, limit: int) -> Markup:
     end = start = max((place + 1 for place, message in enumerate(messages) if message.role == "user"), default=0)
     while start and messages[start - 1].role == "user" and end - start < 4:
@@ -74,77 +82,118 @@ def _history(messages: list[Message], most: int, limit: int) -> Markup:
         latest=conversation(messages[last:], limit // 2),
     )
 
-# %% ../../nbs/views/07_pages.ipynb #6fb150dc
+# %% ../../nbs/views/07_pages.ipynb #7ddb2e39
 _PAGE = View("""
 <h3>{{ title }}
 {% for tag, good in tags %}<span class="tag {{ 'good' if good else 'bad' }}">{{ tag }}</span>{% endfor %}</h3>
 {% for line in lines if line %}<p class="dim">{{ line }}</p>{% endfor %}{% for part in parts %}{{ part }}{% endfor %}
 {% for heading, scores, reason in verdicts %}<div class="verdict"><b>{{ heading }}</b>
-{% for name, score in scores.items() %}
-<span class="tag">{{ name }}:
-{{ "unknown" if score is none else score|round(2) if score is float else score }}</span>{% endfor %}
-<div class="prose short">{{ reason[:4000] }}</div></div>{% endfor %}
+{% for score in scores %}<span class="tag">{{ score }}</span>{% endfor %}
+<div class="prose">{{ reason[:4000] }}</div></div>{% endfor %}
 """)
-_JUDGES = {"outcome": "Outcome judge", "llm_msg": "Step judge", "llm_req": "Request judge"}
 
 
-def _verdicts(results: Results, trajectory_id: str, step: int | None) -> Iterator[tuple[str, dict[str, Any], str]]:
-    for kind in results.manifest.judges:
-        caveats = dict.fromkeys(word for name in results.dimensions(kind) for word in results.caveats(kind, name))
-        for unit in results.verdicts_of(kind, trajectory_id):
-            if unit.status != "unjudged" and (step is None or step in unit.steps):
-                where = f", step {unit.step}" if step is None and kind == "llm_msg" else f" on {results.name}"
-                scores = unit.scores or {"status": unit.status}
-                yield _JUDGES[kind] + where + "".join(f" [{word}]" for word in caveats), scores, unit.reason
+def _shown(metric: Metric, row: dict[Any, Any]) -> str:
+    value, size = row[metric.column], row[metric.out_of] if metric.out_of else None
+    shown = "unknown" if pd.isna(value) else f"{float(value):.3g}" + ("" if size is None else f" of {size:g}")
+    ends = "" if metric.is_rate or metric.span == math.inf else " ({:g} to {:g})".format(*metric.ends)
+    return f"{metric.label}: {shown}{ends}"
 
-# %% ../../nbs/views/07_pages.ipynb #70d5e51d
-_ROOMY, _BRIEF = (200, 8000), (4, 2400)
+# %% ../../nbs/views/07_pages.ipynb #4d346b33
+def _scores(run: Results, trajectory_id: str, step: int | None) -> Iterator[tuple[str, list[str], str]]:
+    "What each scorer but the rules said of a step, or of anything in an attempt."
+    for name, scorer in run.tables.scorers.items():
+        if scorer.built_in or (table := run.tables[name]) is run.tables.steps:
+            continue
+        metrics = [one for one in run.declared.values() if one.scorer == name and not one.name.endswith("_as_1")]
+        caveats = "".join(dict.fromkeys(f" [{word}]" for one in metrics for word in one.caveats))
+        rows = table[(table["trajectory_id"] == trajectory_id) & (table["status"] != "unjudged")]
+        for row in rows.to_dict("records"):
+            if step is None or step in row.get("steps", [row["step"]]):
+                where = f", step {row['step']}" if step is None and scorer.unit == "step" else f" on {run.name}"
+                values = [row["status"]] if row["status"] == "error" else [_shown(one, row) for one in metrics]
+                yield scorer.title + where + caveats, values, row[f"{name}.reason"]
+
+# %% ../../nbs/views/07_pages.ipynb #ed8b2e4e
+_WENT_WRONG = {"failed": "The reference's own call failed.", "rejected": "The user rejected the reference's call."}
 
 
+def _grades(run: Results, key: str) -> tuple[list[tuple[str, bool]], list[str | None]]:
+    "A step's tags, each with whether it is good, and the lines under them."
+    row = run.tables.steps.loc[key].to_dict()
+    action = run.tables["action"].reindex([key]).iloc[0]
+    passed = row["outcome"] in PASSING or action["action_level"] == "same effect"
+    tags, lines = [(row["outcome"] or row["status"], passed)], [row["cause"]]
+    if pd.notna(action["action_score"]):
+        tags.insert(0, (f"{action['action_level']}: {action['action_score']:.2f}", passed))
+        lines.insert(0, f"Action: {action['action.reason']}")
+    if row["trimmed"]:
+        lines.append("The candidate saw a trimmed form of this history.")
+    if row["inferred_schema_calls"]:
+        lines.append("The tool's schema was inferred from the reference's calls.")
+    return tags, [*lines, _WENT_WRONG.get(action["reference_status"])]
+
+# %% ../../nbs/views/07_pages.ipynb #7a129725
 class Pages:
     "The pages of a run, perhaps beside a baseline. A `brief` page has less of the history."
 
     def __init__(self, results: Results, baseline: Results | None = None, brief: bool = False) -> None:
-        self.results, self.baseline, (self._most, self._limit) = results, baseline, _BRIEF if brief else _ROOMY
-        self._read = lru_cache(4)(lambda run, name: {s.number: (s, r) for s, r in run.stored.trajectory(name)})
+        self.results, self.baseline = results, baseline
+        self._most = 4 if brief else 200  # messages in a fold
+        self._limit = 2400 if brief else 8000  # characters of one text
+        self._read = lru_cache(4)(
+            lambda run, name: {s.number: (s, r) for s, r in run.stored.answered(run.stored.testset.steps_of(name))}
+        )
 
     def _column(self, results: Results, role: str, key: str, tools: dict[str, Tool]) -> Column:
-        if key not in results.steps.index:
+        if key not in results.tables.steps.index:
             return Column(results.name, f"{role}: not in its test set", None)
-        row = results.steps.loc[key].to_dict()
+        row = results.tables.steps.loc[key].to_dict()
         reply: Reply | None = self._read(results, row["trajectory_id"])[row["step"]][1]
         if row["status"] != "scored" or not reply or not reply.message:
             return Column(results.name, f"{role}: {row['status']}", None)
         checked = check_calls(reply.message, reply.truncated, tools)
         return Column(results.name, f"{role}: {row['outcome']}", reply.message, checked, row["pairs"])
 
+    def _surprise(self, results: Results, key: str) -> Markup:
+        if not isinstance(scorer := results.tables.scorers.get("likelihood"), Likelihood):
+            return Markup()
+        with scorer.journal as journal:
+            forced = journal.get(key)
+        return surprise(results.name, forced, self._limit // 4) if forced else Markup()
+
     def step(self, trajectory_id: str, number: int, blind: bool = False) -> Markup:
         "The page of one step."
         step: Step = self._read(self.results, trajectory_id)[number][0]
-        tools, row = toolbox(step.trajectory.tools), self.results.steps.loc[step.key].to_dict()
+        tools = toolbox(step.trajectory.tools)
         runs = {"baseline": self.baseline, "candidate": self.results}
-        columns, reference = [self._column(run, role, step.key, tools) for role, run in runs.items() if run], None
+        columns = [self._column(run, role, step.key, tools) for role, run in runs.items() if run is not None]
         title, history = f"{trajectory_id[:200]}, step {number}", _history(step.history, self._most, self._limit)
         if blind:
             alone = Column("The step to score", "", columns[-1].message, columns[-1].checked, columns[-1].pairs)
             parts = [history, side_by_side([alone], None, tools, self._limit)]
             return _PAGE(title=title, tags=[], lines=[], parts=parts, verdicts=[])
+        shaded = [self._surprise(run, step.key) for run in (self.baseline, self.results) if run is not None]
+        if self.results.stored.only_likelihood:
+            parts = [history, *shaded] if any(shaded) else [history, conversation([step.reference], self._limit)]
+            return _PAGE(title=title, tags=[], lines=[], parts=parts, verdicts=[])
+        reference = None
         if self.results.stored.has_reference:
             wanted = check_calls(step.reference, False, tools) if step.reference.tool_calls else []
             reference = Column(step.trajectory.model or "unnamed", "reference", step.reference, wanted)
-        lines = [row["cause"], "The candidate saw a trimmed form of this history." * bool(row["trimmed"])]
-        lines += ["The tool's schema was inferred from the reference's calls." * bool(row["inferred_schema_calls"])]
-        lines += [f"{name}: {row[name]}" for name in self.results.checks]
-        verdicts = list(_verdicts(self.results, trajectory_id, number))
-        if self.baseline and step.key in self.baseline.steps.index:
-            other = self.baseline.steps.loc[step.key].to_dict()
-            verdicts += _verdicts(self.baseline, other["trajectory_id"], other["step"])
-        parts = [history, side_by_side(columns, reference, tools, self._limit)]
-        tags = [(row["outcome"] or row["status"], row["outcome"] in PASSING)]
+        verdicts = list(_scores(self.results, trajectory_id, number))
+        if self.baseline is not None and step.key in self.baseline.tables.steps.index:
+            other = self.baseline.tables.steps.loc[step.key].to_dict()
+            verdicts += _scores(self.baseline, other["trajectory_id"], other["step"])
+        parts = [first_of(columns, reference), history, side_by_side(columns, reference, tools, self._limit), *shaded]
+        tags, lines = _grades(self.results, step.key)
         return _PAGE(title=title, tags=tags, lines=lines, parts=parts, verdicts=verdicts)
 
-# %% ../../nbs/views/07_pages.ipynb #467c5bf0
-_FAILURE = View('<div class="verdict"><b>Why the code check failed</b><div class="code short">{{ reason }}</div></div>')
+# %% ../../nbs/views/07_pages.ipynb #42fdb2dc
+_FAILURE = View('<div class="verdict"><b>Why the code check failed</b><div class="code">{{ reason }}</div></div>')
+_DIFF = View("""<details class="verdict" open><summary><b>What it changed</b>{{ ": nothing" if not lines }}</summary>
+{% set kinds = {"+": "added", "-": "removed", "@": "dim"} %}<div class="code patch">
+{%- for line in lines %}<div class="{{ kinds.get(line[:1], '') }}">{{ line }}</div>{% endfor %}</div></details>""")
 
 
 def attempt_page(results: Results, trajectory_id: str, limit: int = 6000, blind: bool = False) -> Markup:
@@ -156,19 +205,22 @@ def attempt_page(results: Results, trajectory_id: str, limit: int = 6000, blind:
         tags.append((f"code check {'passed' if attempt.code_pass else 'failed'}", attempt.code_pass))
     lines = [attempt.expected and f"Expected: {attempt.expected[:4000]}", attempt.error]
     failure = [_FAILURE(reason=attempt.check_failure[:4000])] if attempt.check_failure and not blind else []
+    if attempt.diff is not None:
+        failure.append(_DIFF(lines=shortened(attempt.diff, 8 * limit).splitlines()))
     share = max(min(limit, 50 * limit // max(len(trajectory.messages), 1)), 200)
     return _PAGE(
         title=f"{'' if blind else f'{results.name}: '}{attempt.task_id[:200]}, trial {attempt.trial}",
         tags=[] if blind else tags,
         lines=lines,
         parts=[*failure, conversation(trajectory.messages, share, toolbox(trajectory.tools))],
-        verdicts=[] if blind else list(_verdicts(results, trajectory_id, None)),
+        verdicts=[] if blind else list(_scores(results, trajectory_id, None)),
     )
 
-
+# %% ../../nbs/views/07_pages.ipynb #b331a754
 def request_page(results: Results, trajectory_id: str, request: int) -> Markup:
     "A request and the work on it, without its verdict."
-    answered, replay = results.stored.trajectory(trajectory_id), results.stored.has_reference
+    answered = results.stored.answered(results.stored.testset.steps_of(trajectory_id))
+    replay = results.stored.has_reference
     messages, replies = answered[0][0].trajectory.messages, {step.position: reply for step, reply in answered}
     numbers, shown = request_numbers(messages), []
     for place in (place for place, number in enumerate(numbers) if number == request):
@@ -177,5 +229,5 @@ def request_page(results: Results, trajectory_id: str, request: int) -> Markup:
         shown.append(messages[place])
     earlier = _folded(messages[: numbers.index(request)], "before", 200, 1000)
     page = _HISTORY(before=earlier, request=conversation(shown, 2000), between=None, latest="")
-    lines = ["Score the candidate's steps only. They never ran: the rest is the reference's history." * replay]
+    lines = ["Score the candidate's steps only. They never ran: the rest is the reference's history."] if replay else []
     return _PAGE(title=f"{trajectory_id[:200]}, request {request}", tags=[], lines=lines, parts=[page], verdicts=[])

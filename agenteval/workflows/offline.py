@@ -5,24 +5,24 @@
 # %% auto #0
 __all__ = ['offline']
 
-# %% ../../nbs/workflows/06_offline.ipynb #1faa8373
+# %% ../../nbs/workflows/06_offline.ipynb #f894b7af
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..analysis.run import TaskReport
+from ..evaluator.quoting import quote
 from ..formats.messages import make_call
-from ..inference.model import Endpoint
 from ..inference.scripted import Response, ScriptedServer
-from ..judges.quoting import quote
+from ..inference.tasks.agent import agent
+from ..inference.tasks.suites import load_suite
 from ..records import Origin
 from ..resources import DATA
-from ..tasks.agent import agent
-from ..tasks.suites import load_suite
+from ..serving.model import Endpoint
+from .run import TaskReport
 from .run_tasks import run_task_eval
 
-# %% ../../nbs/workflows/06_offline.ipynb #d70e2a3c
+# %% ../../nbs/workflows/06_offline.ipynb #795d83ee
 @dataclass(frozen=True)
 class _Fixture(Endpoint):
     def origin(self) -> Origin:
@@ -33,15 +33,17 @@ class _Fixture(Endpoint):
 def _answer(scripts: dict[str, Any], request: dict[str, Any]) -> Response:
     asked = next(message["content"] for message in request["messages"] if message["role"] == "user")
     if "response_format" in request:
-        message = {"content": next(s["verdict"] for prompt, s in scripts.items() if quote(prompt).decode() in asked)}
+        judged = next(prompt for prompt in scripts if quote(prompt).decode() in asked)
+        message = {"content": scripts[judged]["verdict"]}
     else:
-        script, step = scripts[asked], sum(message["role"] == "assistant" for message in request["messages"])
+        script = scripts[asked]
+        step = sum(message["role"] == "assistant" for message in request["messages"])
         calls = script["steps"][step] if step < len(script["steps"]) else []
         made = [make_call(call["name"], call["arguments"], f"call_{step}_{n}") for n, call in enumerate(calls)]
         message = {"tool_calls": made} if made else {"content": script["answer"]}
     return Response(200, {"choices": [{"message": message, "finish_reason": "stop"}]})
 
-
+# %% ../../nbs/workflows/06_offline.ipynb #06059242
 def offline(output_dir: str | Path | None = None, trials: int = 1) -> TaskReport:
     "Run the fixture."
     fixture = tomllib.loads((DATA / "suites/offline.toml").read_text("utf-8"))
