@@ -61,6 +61,16 @@ def test_other_weights_never_reuse_or_replace_replies(tmp_path, five_steps, fake
     assert Path("results/infer_out/checkpoint-500.jsonl").read_bytes() == stored and len(fake_vllm.starts()) == 1
 
 
+@pytest.mark.parametrize("words", ["--config serve.yaml", "--config=serve.yaml"])
+def test_a_run_that_reuses_replies_says_that_a_config_file_is_unread(tmp_path, five_steps, fake_vllm, cli, words):
+    model = checkpoint(tmp_path / "model")
+    command = ["run", "--model_path", model, "--data_path", five_steps, "--output_dir", "out", "--vllm_args", words]
+    for _ in range(2):
+        done = cli(*command)
+        assert done.status == 0 and "--config is not read" in " ".join((done.out + done.err).split())
+    assert len(fake_vllm.starts()) == 1
+
+
 @pytest.mark.parametrize(
     ("trouble", "message"),
     [("crash", "(?s)status 1.*CUDA out of memory"), ("hang", "`startup_timeout=2`"), ("die_after", "the engine died")],

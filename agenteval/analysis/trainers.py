@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .examples import Example
-from ..errors import InputError
+from ..errors import InputError, counted
 from ..formats.dataset import note_lines
 from ..formats.json import rows
 from ..formats.messages import Raw, read_call, text_of
@@ -161,7 +161,7 @@ def write_examples(
             raise InputError(" ".join([f"There is nothing to write to {path}.", *note_lines(notes)]))
         if side:
             write_json(*side)
-    said = f"Wrote {count:,} rows with {steps:,} steps for {to} to {path}"
+    said = f"Wrote {counted(count, 'row')} with {counted(steps, 'step')} for {to} to {path}"
     if to == "trl":
         said += "\nLoad it with datasets 4.8 or later, since earlier ones may pad the arguments with nulls."
     if side:

@@ -103,6 +103,14 @@ def _precision(words: Sequence[str]) -> str | None:
     settings = re.split(r" (?=--)", " ".join(spelled))
     return " ".join(sorted(setting for setting in settings if re.match(flags, setting))) or None
 
+
+def _config_warnings(words: Sequence[str]) -> Iterator[str]:
+    if any(word.partition("=")[0] == "--config" for word in words):
+        yield (
+            "The file given to vLLM as --config is not read, so stored replies are reused even if its dtype or "
+            "quantization changes. Put such settings in --vllm_args themselves, or give a new --name after a change."
+        )
+
 # %% ../../nbs/serving/07_checkpoint.ipynb #b86bb47c
 def _folder_name(path: str) -> str:
     inner = r"(/actor)?(/model)?(/huggingface|/hf)?(/lora_adapter|/adapter)?$"
@@ -151,7 +159,7 @@ def _plan(serving: Serving, path: str) -> _Plan:
     origin = Origin(kind="checkpoint", model=path, fingerprint=own["fingerprint"], training_step=training_step(path))
     origin.eval_loss = own["eval_loss"]
     origin.context_length = _context(serving, base, origin.warnings)
-    origin.warnings += _template_warnings(template)
+    origin.warnings += [*_template_warnings(template), *_config_warnings(serving.vllm_args)]
     origin.settings = {"tool_call_parser": tools, "reasoning_parser": reasoning, "chat_template": digest(template)}
     origin.settings["precision"] = _precision(serving.vllm_args)
 

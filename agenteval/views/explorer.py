@@ -21,12 +21,12 @@ from ..analysis.mining import mine_steps
 from ..analysis.results import Results
 from ..analysis.selection import Filter, Selector, by_cause, export_steps
 from ..analysis.trainers import TRAINERS
-from ..errors import AgentEvalError, InputError, notify
+from ..errors import AgentEvalError, InputError, counted, notify
 from .html import View, styled
 from .keys import Keys
 from .labelling import Labelling, button
 from .pages import Pages, attempt_page
-from .text import counted, coverage
+from .text import coverage
 
 # %% ../../nbs/views/10_explorer.ipynb #399fa2e7
 def _limits(selector: Selector, name: str) -> list[tuple[str, tuple[float, float] | None]]:
@@ -139,7 +139,7 @@ class Browser(widgets.VBox):  # type: ignore[misc]
                 raise InputError(f"{path} exists already. Give another name.")
             if self.form.value == "test":
                 export_steps(self.pages.results, self.rows, path)
-                return self._say(f"Wrote {len(self.rows):,} steps to {path}.")
+                return self._say(f"Wrote {counted(len(self.rows), 'step')} to {path}.")
             kind, to = self.form.value.split()
             self._say(mine_steps(self.pages.results, path, kind, to=to, keys=self.rows.index)[1])
         except AgentEvalError as error:

@@ -20,13 +20,13 @@ from ..analysis.predictors import predictors
 from ..analysis.recommend import FEW, Ranking, Rankings
 from ..analysis.results import Results
 from ..analysis.selection import Filter, Selector
-from ..errors import InputError
+from ..errors import InputError, counted
 from ..metric import number, span
 from ..records import digest
 from ..store.files import replacing
 from .html import View
 from .report import Pictures, by_causes, images, write_page
-from .text import counted, ends, standing_words
+from .text import ends, standing_words
 
 # %% ../../nbs/views/08_overview.ipynb #3f229a6c
 _RANKING = View("""

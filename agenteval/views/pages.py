@@ -15,6 +15,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from ..analysis.results import Results
+from ..errors import counted
 from ..evaluator.likelihood import Likelihood
 from ..evaluator.rule_check import PASSING
 from ..evaluator.samples import request_numbers
@@ -27,7 +28,6 @@ from .calls import PIECES, Column, faults, first_of, side_by_side
 from .diff import plain
 from .html import View
 from .surprise import surprise
-from .text import counted
 
 # %% ../../nbs/views/07_pages.ipynb #c9219e4e
 _MESSAGES = View(

@@ -20,14 +20,14 @@ from ..analysis.estimates import parts
 from ..analysis.recommend import primary_metric
 from ..analysis.results import Results
 from ..analysis.selection import Filter, Selector, by_cause
-from ..errors import excerpt
+from ..errors import counted, excerpt
 from ..formats.messages import text_of
 from ..metric import Metric, NoSuchMetric, number
 from ..store.files import replacing
 from .card import summary_card
 from .html import View, styled
 from .pages import Pages, attempt_page
-from .text import counted, line
+from .text import line
 
 # %% ../../nbs/views/08_report.ipynb #18382ece
 _DOCUMENT = View("""<!doctype html>

@@ -19,7 +19,7 @@ import pandas as pd
 from ..analysis.examples import examples
 from ..analysis.mining import mine_steps
 from ..analysis.trainers import write_examples
-from ..errors import InputError, notify
+from ..errors import InputError, counted, notify
 from ..formats.copies import Families, content_keys
 from ..formats.dataset import Dataset, note_lines
 from ..records import Trajectory, encode
@@ -98,7 +98,8 @@ def write_converted(
     with ExitStack() as stack:  # The test set takes its place only once the training part is whole.
         for path, tested in zip(paths[:-1] if to else paths, (True, False), strict=False):
             stack.enter_context(exporting(path, overwrite)).writelines(map(_line, part(tested)))
-            said.append(f"Wrote {len(test) if tested else len(links) - len(test):,} trajectories to {path}")
+            count = len(test) if tested else len(links) - len(test)
+            said.append(f"Wrote {counted(count, 'trajectory', 'trajectories')} to {path}")
         if to:
             found = (example for one in part(False) for example in examples(one, max_tokens, not drop_reasoning, notes))
             said.append(write_examples(found, paths[-1], to, notes, overwrite))
