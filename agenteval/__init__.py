@@ -30,9 +30,6 @@ if TYPE_CHECKING:
     from agenteval.formats.dataset import load_trajectories as load_trajectories
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
-    from agenteval.inference.tasks.agent import agent as agent
-    from agenteval.inference.tasks.task import Attempt as Attempt
-    from agenteval.inference.tasks.task import Task as Task
     from agenteval.metric import Metric as Metric
     from agenteval.serving.checkpoint import Checkpoint as Checkpoint
     from agenteval.serving.checkpoint import serve as serve
@@ -41,6 +38,9 @@ if TYPE_CHECKING:
     from agenteval.stats.agreement import cohens_kappa as cohens_kappa
     from agenteval.stats.intervals import rate_interval as rate_interval
     from agenteval.stats.paired import paired_difference as paired_difference
+    from agenteval.tasks.agent import agent as agent
+    from agenteval.tasks.task import Attempt as Attempt
+    from agenteval.tasks.task import Task as Task
     from agenteval.workflows.calibrate import calibrate as calibrate
     from agenteval.workflows.callback import TrainerCallback as TrainerCallback
     from agenteval.workflows.choose import compare as compare

@@ -22,9 +22,9 @@ from likelihood import likelihood
 
 import agenteval as ae
 from agenteval.cli.main import main as command_line
-from agenteval.inference.tasks.repository import prepared
-from agenteval.inference.tasks.workspace import Workspace
 from agenteval.serving.probe import machine
+from agenteval.tasks.repository import prepared
+from agenteval.tasks.workspace import Workspace
 from agenteval.workflows.run import load_runs
 
 BENCH, WORK = workload.ROOT / "bench", workload.ROOT / "build/bench"

@@ -46,13 +46,15 @@ website:
           - 00_api.ipynb
           - { section: workflows, contents: workflows/* }
           - explore.ipynb
-          - { section: basics, contents: [01_errors.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb, 06_pool.ipynb, 07_metric.ipynb] }
+          - { section: basics, contents: [01_errors.ipynb, 01_notices.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb, 06_pool.ipynb, 07_metric.ipynb] }
           - { section: stats, contents: stats/* }
           - { section: formats, contents: formats/* }
           - { section: store, contents: store/* }
           - { section: serving, contents: serving/* }
           - { section: inference, contents: inference/** }
+          - { section: tasks, contents: tasks/* }
           - { section: evaluator, contents: evaluator/** }
           - { section: analysis, contents: analysis/* }
+          - { section: export, contents: export/* }
           - { section: views, contents: views/* }
           - { section: cli, contents: [auto: cli/*, 04_run_eval.ipynb] }

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from agenteval.errors import InputError
-from agenteval.inference.tasks.sandbox import require_sandbox
 from agenteval.resources import DATA
+from agenteval.tasks.sandbox import require_sandbox
 
 DEMO = DATA / "demo/testset.jsonl"
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}

@@ -11,7 +11,7 @@ from helpers import DEMO, call, save, says, shared, tool
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.workflows.demo import demo
+from agenteval.workflows.demo import example_runs
 
 
 @pytest.fixture(scope="module")
@@ -292,7 +292,7 @@ def test_the_demo_has_a_winner_and_a_floor_everywhere(cli):
 
 
 def test_the_ceiling_stays_out_of_the_ranking(cli):
-    demo("results")
+    example_runs("results")
     rows = [
         {
             "trajectory_id": one.id,

@@ -5,7 +5,7 @@ import pytest
 from helpers import DEMO, call, save, says, trajectory
 
 import agenteval as ae
-from agenteval.workflows.demo import demo
+from agenteval.workflows.demo import example_runs
 
 RIGHT, WRONG = [call("Read", path="a")], [call("Bash", command="ls")]
 
@@ -92,7 +92,7 @@ def test_plots_are_written_for_any_names(cli, scored):
 
 
 def test_a_run_can_be_given_as_its_own_folder():
-    small, large = (f"results/{run.name}" for run in demo("results"))
+    small, large = (f"results/{run.name}" for run in example_runs("results"))
     assert ae.load_run(large).name == "SmolLM2-1.7B" and set(ae.compare(small, large).model_b) == {"SmolLM2-1.7B"}
     assert len(ae.explore(large, baseline=small).selection) > 0
 

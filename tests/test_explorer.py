@@ -11,7 +11,7 @@ from helpers import DEMO, call, lines, save, says, trajectory, until, verdict
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
 from agenteval.views.diff import diff
-from agenteval.workflows.demo import demo
+from agenteval.workflows.demo import example_runs
 from agenteval.workflows.offline import offline
 
 MARKUP = '<img src=x onerror="window.hit=1"><script>window.hit=1</script> $a$ 中文'
@@ -62,7 +62,7 @@ def test_a_fixed_step_is_grouped_under_the_cause_that_it_had_in_the_baseline(run
 
 
 def test_an_export_replays_just_the_selected_steps():
-    _, large = demo("results")
+    _, large = example_runs("results")
     explorer = ae.explore(large)
     explorer._browser.controls["tool"].value = "Edit"
     explorer.export("hard.jsonl")
@@ -71,7 +71,7 @@ def test_an_export_replays_just_the_selected_steps():
 
 
 def test_every_page_of_the_demo_and_of_a_task_run_renders():
-    small, large = demo("results")
+    small, large = example_runs("results")
     for explorer, count in [(ae.explore(large, small), 103), (ae.explore(offline("tasks")), 12)]:
         browser, pages = explorer._browser, set()
         browser.controls["show"].value = "all"

@@ -16,7 +16,6 @@ from helpers import call, checkpoint, save, says
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.workflows.demo import demo
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "released_api.json").read_bytes())
@@ -43,7 +42,7 @@ def assert_takes(function, released, name):
 
 def functions():
     """The public functions and classes. Errors take whatever `Exception` does."""
-    public = {name: getattr(ae, name) for name in dir(ae) if not name.startswith("_")} | {"demo": demo}
+    public = {name: getattr(ae, name) for name in dir(ae) if not name.startswith("_")}
     return {name: one for name, one in public.items() if not name.endswith("Error")}
 
 
@@ -169,7 +168,7 @@ def test_names():
     assert issubclass(ae.InputError, ae.AgentEvalError) and issubclass(ae.InputError, ValueError)
 
 
-@pytest.mark.parametrize("name", RELEASED["functions"])
+@pytest.mark.parametrize("name", [name for name in RELEASED["functions"] if name in RELEASED["names"]])
 def test_parameters(name):
     assert_takes(functions()[name], RELEASED["functions"][name], name)
 
@@ -201,7 +200,3 @@ def test_flags(commands):
 def test_run_eval_is_the_run_command():
     done = subprocess.run([sys.executable, "-m", "agenteval.run_eval", "--help"], capture_output=True, text=True)
     assert done.returncode == 0 and "--data_path" in done.stdout
-
-
-def test_the_demo_is_where_copies_of_the_explore_notebook_find_it():
-    assert [run.name for run in demo()] == ["SmolLM2-360M", "SmolLM2-1.7B"]

@@ -13,7 +13,7 @@ from helpers import call, need, plays, sandbox, save
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.inference.tasks.repository import folder_hash
+from agenteval.tasks.repository import folder_hash
 
 BUG, FIX = "def add(a, b):\n    return a - b\n", "sed -i 's/a - b/a + b/' calc.py"
 OLD = "import calc\ndef test_zero():\n    assert calc.add(1, 0) == 1\n"

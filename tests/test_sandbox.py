@@ -8,9 +8,9 @@ from helpers import call, sandbox
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.inference.tasks.testing import findings_of_tests
-from agenteval.inference.tasks.tools import Kit, functions_of
-from agenteval.inference.tasks.workspace import Workspace
+from agenteval.tasks.testing import findings_of_tests
+from agenteval.tasks.tools import ToolSet, functions_of
+from agenteval.tasks.workspace import Workspace
 
 TESTS = "import calc\ndef test_add():\n    assert calc.add(1, 2) == 3  # hidden-marker"
 
@@ -20,7 +20,7 @@ def use():
     sandbox()
     files = {"calc.py": "def add(a, b):\n    return a - b\n", "pkg/注释.md": "Add\r\nadd\r\n"}
     with Workspace(ae.Task("t", "Fix it.", files=files, tests=TESTS)) as repo:
-        kit = Kit(functions_of(repo))
+        kit = ToolSet(functions_of(repo))
 
         def run(name, **arguments):
             return kit.call(call(name, **arguments))

@@ -10,7 +10,7 @@ from helpers import DEMO, call, lines, save, says, trajectory, verdict
 import agenteval as ae
 from agenteval.evaluator import rules
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.workflows.demo import demo
+from agenteval.workflows.demo import example_runs
 
 DATA = [trajectory(f"t{n}", [call("Read", path="a")], [call("Read", path="a")]) for n in range(20)]
 
@@ -118,7 +118,7 @@ class Size(ae.Scorer):
 
 
 def test_a_new_scorer_is_in_every_view(cli):
-    for run in demo("results"):
+    for run in example_runs("results"):
         ae.evaluate(name=run.name, checks=[Size()])
     assert cli("run", "--output_dir=results", "--primary_metric=size.words", "--plot").status == 0
     small, large = (ae.load_run("results", name) for name in ("SmolLM2-360M", "SmolLM2-1.7B"))
@@ -189,7 +189,7 @@ def test_reuse_of_a_functions_work_is_said(capsys):
 
 
 def test_a_part_of_the_test_set_leaves_a_finished_run_whole(cli):
-    _, large = demo("results")
+    _, large = example_runs("results")
     explorer = ae.explore(large)
     explorer.export("hard.jsonl")
     for data in (["--data_path", DEMO, "--limit=2"], ["--data_path=hard.jsonl"]):

@@ -11,7 +11,7 @@ import pytest
 from helpers import DEMO, call, in_vllms_python, lines, save, says, shared, trajectory
 
 import agenteval as ae
-from agenteval.analysis import trainers
+from agenteval.export import trainers
 from agenteval.formats.messages import read_call
 
 TRAINERS = ["trl", "llamafactory", "ms-swift"]

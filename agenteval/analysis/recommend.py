@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .baselines import TrivialBaseline, floor_warnings, trivial_baseline
 from agenteval.analysis.compare import (
     all_metrics,
     as_table,
@@ -25,7 +26,6 @@ from agenteval.analysis.compare import (
     pairs_of,
 )
 from .estimates import from_parts
-from .floors import Floor, floor_of, floor_warnings
 from .pairing import AlignedRuns, Mask, paired
 from .results import R, Results, alike
 from ..errors import InputError
@@ -213,7 +213,7 @@ class Ranking:
     differences: pd.DataFrame
     warnings: list[str]
     _metric: Metric = field(compare=False)
-    floor: Floor | None = None
+    floor: TrivialBaseline | None = None
     ceiling: dict[str, Any] | None = None
     dropped: list[str] = field(default_factory=list)
 
@@ -249,7 +249,7 @@ def rank(
     keys = aligned.keys[shared]
     floor = runs[best].record.baselines.get(chosen.name)
     if floor and (aligned.present[names.index(best)] != shared).any():
-        floor = floor_of(chosen, runs[best].tables[chosen.scorer].loc[keys])
+        floor = trivial_baseline(chosen, runs[best].tables[chosen.scorer].loc[keys])
     warnings = [*_warnings(runs, aligned.present, best), *floor_warnings(best, chosen, floor)]
     top = _ceiling(teacher, chosen, keys)
     if teacher is not None and not (top and top["n"]):

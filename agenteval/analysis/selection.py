@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
+from .baselines import distances
 from .estimates import parts
-from .floors import distances
 from .results import Results
 from .tables import joined, plain_rows
 from ..errors import InputError

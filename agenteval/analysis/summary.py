@@ -17,8 +17,8 @@ import pandas as pd
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from .baselines import Cause, TrivialBaseline, failure_groups, floor_warnings, trivial_baseline
 from .estimates import estimate, parts
-from .floors import Cause, Floor, failure_groups, floor_of, floor_warnings
 from .tables import joined
 from .task_summary import task_cost, task_section, task_warnings
 from ..errors import excerpt
@@ -78,7 +78,7 @@ class Summary(Struct, kw_only=True):
     intervals: dict[str, tuple[float, float] | None] = {}
     counts: dict[str, tuple[int | float, int | float]] = {}
     metrics: dict[str, Metric] = {}
-    baselines: dict[str, Floor] = {}
+    baselines: dict[str, TrivialBaseline] = {}
     failures: list[Cause]
     usage: dict[str, int | None]
     cost_usd: float | None
@@ -173,7 +173,7 @@ def _add_metric(summary: Summary, metric: Metric, table: pd.DataFrame) -> None:
     summary.intervals[metric.path] = None if found.low is None or found.high is None else (found.low, found.high)
     summary.metrics[metric.path] = metric
     summary.counts[metric.path] = total, size
-    if floor := floor_of(metric, table):
+    if floor := trivial_baseline(metric, table):
         summary.baselines[metric.name] = floor
 
 # %% ../../nbs/analysis/05_summary.ipynb #f2ac532e

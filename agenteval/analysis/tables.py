@@ -70,13 +70,13 @@ def call_table(tables: Tables) -> pd.DataFrame:
         tools = toolbox(answered[0][0].trajectory.tools)
         for step, reply in answered:
             checked = check_calls(reply.message, reply.truncated, tools) if reply and reply.message else []
-            for mine, theirs, relation in pairs[step.key]:
+            for of_candidate, of_reference, relation in pairs[step.key]:
                 ours: tuple[Any, ...] = (None,) * 5
-                if mine is not None:
-                    one = checked[mine]
+                if of_candidate is not None:
+                    one = checked[of_candidate]
                     violation = one.details.get("schema_violation")
                     ours = (one.call.name, one.call.arguments, not one.reasons, one.reasons, violation)
-                wanted = read_call(None if theirs is None else step.reference.tool_calls[theirs])
+                wanted = read_call(None if of_reference is None else step.reference.tool_calls[of_reference])
                 rows.append((step.trajectory.id, step.number, relation, *ours, wanted.name, wanted.arguments))
     names = (
         "trajectory_id step relation tool arguments valid reasons schema_violation reference_tool reference_arguments"

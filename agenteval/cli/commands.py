@@ -12,22 +12,22 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..analysis.mining import mine_steps
 from ..analysis.recommend import FEW
 from ..analysis.summary import replay_beside_tasks
 from . import options
 from .flags import as_flags
 from .verdict import check_ahead, conclude, gate, gate_baseline, keep_apart, name_ceiling, named_run, peers
 from ..errors import InputError, excerpt, notify
+from ..export.mining import mine_steps
 from ..formats.dataset import Dataset
 from ..inference.collect import run_name
 from ..inference.imported import Recorded
-from ..inference.tasks.agent import agent
-from ..inference.tasks.suites import load_suite, suite_name
 from ..pool import CONCURRENCY
 from ..serving.checkpoint import Checkpoint
 from ..serving.model import Model
 from ..store.folder import run_names
+from ..tasks.agent import agent
+from ..tasks.suites import load_suite, suite_name
 from ..views.text import side_by_side_text
 from ..workflows import demo as the_demo
 from ..workflows.calibrate import calibrate as calibrate_judge

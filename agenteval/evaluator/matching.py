@@ -13,7 +13,7 @@ from functools import partial
 import msgspec
 
 from .actions.meanings import Hunk, plain_path
-from .actions.scene import Scene, same_change
+from .actions.repo_state import RepoState, same_change
 from .equivalence import Arguments, Equivalence, same
 from ..formats.messages import Call
 from ..formats.validity import Tool
@@ -36,64 +36,72 @@ class Match(msgspec.Struct, gc=False):
     difference: str = ""
 
 # %% ../../nbs/evaluator/05_matching.ipynb #365ac8cd
-def _equivalent(rules: Equivalence, scene: Scene | None, name: str, mine: Arguments, theirs: Arguments | None) -> bool:
-    if theirs is None:
+def _equivalent(
+    rules: Equivalence, state: RepoState | None, name: str, candidate: Arguments, reference: Arguments | None
+) -> bool:
+    if reference is None:
         return False
-    if same(mine, theirs):
+    if same(candidate, reference):
         return True
-    old, new = ("old_string", "new_string") if "old_string" in mine else ("old_str", "new_str")
-    if old not in mine or mine[old] == theirs.get(old) or "anchors" in rules._removed(name):
+    old, new = ("old_string", "new_string") if "old_string" in candidate else ("old_str", "new_str")
+    if old not in candidate or candidate[old] == reference.get(old) or "anchors" in rules._removed(name):
         return False
-    if not all(isinstance(side.get(key), str) for side in (mine, theirs) for key in (old, new)):
+    if not all(isinstance(side.get(key), str) for side in (candidate, reference) for key in (old, new)):
         return False
     blank = {old: "", new: ""}
-    if not same(mine | blank, theirs | blank):
+    if not same(candidate | blank, reference | blank):
         return False
-    path = mine.get("file_path", mine.get("path"))
-    views = scene.views(plain_path(path)) if scene and isinstance(path, str) else []
-    every = bool(mine.get("replace_all"))
-    return same_change([Hunk(mine[old], mine[new], every)], [Hunk(theirs[old], theirs[new], every)], views)
+    path = candidate.get("file_path", candidate.get("path"))
+    views = state.views(plain_path(path)) if state and isinstance(path, str) else []
+    every = bool(candidate.get("replace_all"))
+    return same_change(
+        [Hunk(candidate[old], candidate[new], every)], [Hunk(reference[old], reference[new], every)], views
+    )
 
 # %% ../../nbs/evaluator/05_matching.ipynb #485fb659
-def _relation(call: Call, reference: Call) -> str:
-    if call.name is None or call.name != reference.name:
+def _relation(call: Call, wanted: Call) -> str:
+    if call.name is None or call.name != wanted.name:
         return "wrong_tool"
-    mine, theirs = call.arguments, reference.arguments
-    return "wrong_values" if mine is not None and theirs is not None and mine.keys() == theirs.keys() else "wrong_keys"
+    candidate, reference = call.arguments, wanted.arguments
+    return (
+        "wrong_values"
+        if candidate is not None and reference is not None and candidate.keys() == reference.keys()
+        else "wrong_keys"
+    )
 
 # %% ../../nbs/evaluator/05_matching.ipynb #9614d291
 def _tool(name: str, tools: dict[str, Tool]) -> Tool:
     return tools.get(name) or Tool(name, {})
 
 
-def _difference(tool: Tool, mine: Arguments | None, theirs: Arguments | None) -> str:
-    if mine is None or theirs is None:
+def _difference(tool: Tool, candidate: Arguments | None, reference: Arguments | None) -> str:
+    if candidate is None or reference is None:
         return f"{tool.name}: the arguments do not parse"
-    for key in (*tool.properties, *sorted(mine.keys() | theirs.keys())):
-        if (key in mine) != (key in theirs):
-            return f"{tool.name}: `{key}` is {'added' if key in mine else 'left out'}"
-        if key in mine and not same(mine[key], theirs[key]):
+    for key in (*tool.properties, *sorted(candidate.keys() | reference.keys())):
+        if (key in candidate) != (key in reference):
+            return f"{tool.name}: `{key}` is {'added' if key in candidate else 'left out'}"
+        if key in candidate and not same(candidate[key], reference[key]):
             return f"{tool.name}: `{key}` differs"
     return f"{tool.name}: the arguments differ"
 
 # %% ../../nbs/evaluator/05_matching.ipynb #a61f7039
 def _match_one(
-    call: Call, wanted: Call, tools: dict[str, Tool], rules: Equivalence, scene: Scene | None = None
+    call: Call, wanted: Call, tools: dict[str, Tool], rules: Equivalence, state: RepoState | None = None
 ) -> Match:
-    name, mine, theirs = call.name, call.arguments, wanted.arguments
+    name, candidate, reference = call.name, call.arguments, wanted.arguments
     if name is None or name != wanted.name:
         return Match(name=False, keys=False, exact=False, equivalent=False, matched=0, pairs=[(0, 0, "wrong_tool")])
-    if mine is not None and same(mine, theirs):
+    if candidate is not None and same(candidate, reference):
         return Match(name=True, keys=True, exact=True, equivalent=True, matched=1, pairs=[(0, 0, "exact")])
     tool = _tool(name, tools)
     relation = _relation(call, wanted)
     keys = relation == "wrong_values"
-    if mine is not None and theirs is not None:
-        mine, theirs = rules._plain(mine, tool), rules._plain(theirs, tool)
-        if _equivalent(rules, scene, name, mine, theirs):
+    if candidate is not None and reference is not None:
+        candidate, reference = rules._plain(candidate, tool), rules._plain(reference, tool)
+        if _equivalent(rules, state, name, candidate, reference):
             return Match(name=True, keys=keys, exact=False, equivalent=True, matched=0, pairs=[(0, 0, "equivalent")])
     match = Match(name=True, keys=keys, exact=False, equivalent=False, matched=0, pairs=[(0, 0, relation)])
-    match.difference = _difference(tool, mine, theirs)
+    match.difference = _difference(tool, candidate, reference)
     return match
 
 # %% ../../nbs/evaluator/05_matching.ipynb #0288f186
@@ -107,18 +115,18 @@ def _side(calls: Sequence[Call]) -> _Side:
 Equal = Callable[[str, Arguments, Arguments | None], bool]
 
 
-def _take_equal(mine: _Side, theirs: _Side, relation: str, pairs: list[Pair], equal: Equal) -> _Side:
+def _take_equal(candidate: _Side, reference: _Side, relation: str, pairs: list[Pair], equal: Equal) -> _Side:
     "Pair off equal calls, removing them from `theirs`. Gives what is left of `mine`."
     left = []
-    for entry in mine:
+    for entry in candidate:
         index, name, arguments = entry
         if name is None or arguments is None:
             left.append(entry)
             continue
-        for place, (other, other_name, other_arguments) in enumerate(theirs):
+        for place, (other, other_name, other_arguments) in enumerate(reference):
             if name == other_name and equal(name, arguments, other_arguments):
                 pairs.append((index, other, relation))
-                del theirs[place]
+                del reference[place]
                 break
         else:
             left.append(entry)
@@ -132,10 +140,10 @@ def _shape(call: Call) -> tuple[str, list[str]]:
 def _same_names_and_keys(calls: list[Call], wanted: list[Call]) -> tuple[bool, bool]:
     if any(call.name is None for call in calls + wanted):
         return False, False
-    mine, theirs = sorted(map(_shape, calls)), sorted(map(_shape, wanted))
-    if [name for name, _ in mine] != [name for name, _ in theirs]:
+    candidate, reference = sorted(map(_shape, calls)), sorted(map(_shape, wanted))
+    if [name for name, _ in candidate] != [name for name, _ in reference]:
         return False, False
-    return True, mine == theirs and all(call.arguments is not None for call in calls + wanted)
+    return True, candidate == reference and all(call.arguments is not None for call in calls + wanted)
 
 # %% ../../nbs/evaluator/05_matching.ipynb #d812f182
 def _plain(side: _Side, calls: Sequence[Call], tools: dict[str, Tool], rules: Equivalence) -> _Side:
@@ -151,22 +159,24 @@ def _plain(side: _Side, calls: Sequence[Call], tools: dict[str, Tool], rules: Eq
     return plain
 
 # %% ../../nbs/evaluator/05_matching.ipynb #e402c74a
-def _likeness(name: str | None, mine: Arguments | None, other_name: str | None, theirs: Arguments | None) -> float:
-    mine, theirs = mine or {}, theirs or {}
+def _likeness(
+    name: str | None, candidate: Arguments | None, other_name: str | None, reference: Arguments | None
+) -> float:
+    candidate, reference = candidate or {}, reference or {}
     total = 0.0
-    for key in sorted(mine.keys() & theirs.keys()):
-        a, b = (Counter(canonical(side[key])[:200]) for side in (mine, theirs))
-        total += 1 if same(mine[key], theirs[key]) else 0.2 + 0.6 * (a & b).total() / (a | b).total()
-    mean = total / max(len(mine.keys() | theirs.keys()), 1)
+    for key in sorted(candidate.keys() & reference.keys()):
+        a, b = (Counter(canonical(side[key])[:200]) for side in (candidate, reference))
+        total += 1 if same(candidate[key], reference[key]) else 0.2 + 0.6 * (a & b).total() / (a | b).total()
+    mean = total / max(len(candidate.keys() | reference.keys()), 1)
     return 10 + mean if name == other_name else mean
 
 
-def _assign(mine: _Side, theirs: _Side) -> list[tuple[int, int]]:
-    if len(mine) == 1 == len(theirs):
+def _assign(candidate: _Side, reference: _Side) -> list[tuple[int, int]]:
+    if len(candidate) == 1 == len(reference):
         return [(0, 0)]
-    if not mine or not theirs:
+    if not candidate or not reference:
         return []
-    return best_pairs([[_likeness(*a[1:], *b[1:]) for b in theirs] for a in mine])
+    return best_pairs([[_likeness(*a[1:], *b[1:]) for b in reference] for a in candidate])
 
 # %% ../../nbs/evaluator/05_matching.ipynb #4d2376c7
 def _match_many(
@@ -174,31 +184,33 @@ def _match_many(
     wanted: Sequence[Call],
     tools: dict[str, Tool],
     rules: Equivalence,
-    scene: Scene | None = None,
+    state: RepoState | None = None,
 ) -> Match:
     pairs: list[Pair] = []
-    theirs = _side(wanted)
-    mine = _take_equal(_side(calls), theirs, "exact", pairs, lambda _, a, b: same(a, b))
-    if not mine and not theirs:
+    reference = _side(wanted)
+    candidate = _take_equal(_side(calls), reference, "exact", pairs, lambda _, a, b: same(a, b))
+    if not candidate and not reference:
         return Match(name=True, keys=True, exact=True, equivalent=True, matched=len(pairs), pairs=pairs)
     match = Match(name=False, keys=False, exact=False, equivalent=False, matched=len(pairs), pairs=pairs)
-    if len(mine) == len(theirs):
-        match.name, match.keys = _same_names_and_keys([calls[i] for i, _, _ in mine], [wanted[i] for i, _, _ in theirs])
-    if mine and theirs:
-        theirs = _plain(theirs, wanted, tools, rules)
-        mine = _plain(mine, calls, tools, rules)
-        mine = _take_equal(mine, theirs, "equivalent", pairs, partial(_equivalent, rules, scene))
-        match.equivalent = not mine and not theirs
-    assigned = dict(_assign(mine, theirs))
-    for row, (index, name, arguments) in enumerate(mine):
+    if len(candidate) == len(reference):
+        match.name, match.keys = _same_names_and_keys(
+            [calls[i] for i, _, _ in candidate], [wanted[i] for i, _, _ in reference]
+        )
+    if candidate and reference:
+        reference = _plain(reference, wanted, tools, rules)
+        candidate = _plain(candidate, calls, tools, rules)
+        candidate = _take_equal(candidate, reference, "equivalent", pairs, partial(_equivalent, rules, state))
+        match.equivalent = not candidate and not reference
+    assigned = dict(_assign(candidate, reference))
+    for row, (index, name, arguments) in enumerate(candidate):
         if row not in assigned:
             pairs.append((index, None, "extra"))
             continue
-        other, other_name, other_arguments = theirs[assigned[row]]
+        other, other_name, other_arguments = reference[assigned[row]]
         pairs.append((index, other, _relation(calls[index], wanted[other])))
         if name is not None and name == other_name and not match.difference:
             match.difference = _difference(_tool(name, tools), arguments, other_arguments)
-    pairs += [(None, entry[0], "missing") for column, entry in enumerate(theirs) if column not in assigned.values()]
+    pairs += [(None, entry[0], "missing") for column, entry in enumerate(reference) if column not in assigned.values()]
     return match
 
 # %% ../../nbs/evaluator/05_matching.ipynb #40e360ad
@@ -207,9 +219,9 @@ def match_calls(
     wanted: Sequence[Call],
     tools: dict[str, Tool],
     rules: Equivalence,
-    scene: Scene | None = None,
+    state: RepoState | None = None,
 ) -> Match:
     "Compare a step's calls with the reference's."
     if len(calls) == 1 == len(wanted):
-        return _match_one(calls[0], wanted[0], tools, rules, scene)
-    return _match_many(calls, wanted, tools, rules, scene)
+        return _match_one(calls[0], wanted[0], tools, rules, state)
+    return _match_many(calls, wanted, tools, rules, state)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import msgspec
 
 from ..errors import one_line
-from .actions.scene import Scene
+from .actions.repo_state import RepoState
 from .equivalence import Equivalence
 from .matching import Match, Pair, match_calls
 from ..formats.messages import Call, read_call
@@ -94,11 +94,11 @@ def _different(match: Match, result: StepResult, calls: list[Call], wanted: list
     if match.name:
         return ("wrong_values" if match.keys else "wrong_keys"), match.difference
     if len(calls) != len(wanted):
-        mine, theirs = Counter(call.name for call in calls), Counter(call.name for call in wanted)
-        if mine < theirs:
-            return "missing_call", f"leaves out a call to {min(map(str, theirs - mine))}"
-        if mine > theirs:
-            return "extra_call", f"adds a call to {min(map(str, mine - theirs))}"
+        candidate, reference = Counter(call.name for call in calls), Counter(call.name for call in wanted)
+        if candidate < reference:
+            return "missing_call", f"leaves out a call to {min(map(str, reference - candidate))}"
+        if candidate > reference:
+            return "extra_call", f"adds a call to {min(map(str, candidate - reference))}"
     return "wrong_tool", f"calls {result.candidate_tool} instead of {result.reference_tool}"
 
 # %% ../../nbs/evaluator/06_rule_check.ipynb #f7edb44c
@@ -130,7 +130,7 @@ def _note_match(result: StepResult, match: Match) -> None:
 
 # %% ../../nbs/evaluator/06_rule_check.ipynb #2fc92f00
 def grade_step(
-    step: Step, reply: Reply | None, tools: dict[str, Tool], rules: Equivalence | None, scene: Scene | None = None
+    step: Step, reply: Reply | None, tools: dict[str, Tool], rules: Equivalence | None, state: RepoState | None = None
 ) -> tuple[StepResult, list[Checked]]:
     "The result of one step, and its checked calls."
     wanted = [read_call(raw) for raw in step.reference.tool_calls]
@@ -150,7 +150,7 @@ def grade_step(
         result.outcome, cause = _broken(reply, checked) or ("valid_call" if calls else "answer", None)
         result.pairs = [(index, None, "recorded") for index in range(len(calls))]
     else:
-        match = match_calls(calls, wanted, tools, rules, scene)
+        match = match_calls(calls, wanted, tools, rules, state)
         _note_match(result, match)
         if wanted and match.equivalent:
             result.outcome = "match" if match.exact else "equivalent"

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ..errors import excerpt
 from .actions.meanings import Meanings
-from .actions.scene import Scene
+from .actions.repo_state import RepoState
 from .equivalence import Equivalence
 from .rule_check import ONLY_REASONING, StepResult, grade_step
 from .samples import StepSample
@@ -148,7 +148,7 @@ class RuleCheck(Scorer):
     def __init__(self, run: StoredRun, rules: Equivalence | None) -> None:
         self.run, self.rules = run, rules
         self.built_in = rules is not None
-        self._scene = Scene(Trajectory("", []), Meanings())
+        self._state = RepoState(Trajectory("", []), Meanings())
         self._tools: dict[str, Tool] = {}
 
     def scored_by(self) -> dict[str, str]:
@@ -163,12 +163,12 @@ class RuleCheck(Scorer):
             manifest.equivalence = self.rules._describe()
 
     def score(self, sample: StepSample) -> tuple[StepResult, list[Checked]]:
-        if sample.trajectory is not self._scene.trajectory:
-            self._scene = Scene(sample.trajectory, self._scene.meanings)
+        if sample.trajectory is not self._state.trajectory:
+            self._state = RepoState(sample.trajectory, self._state.meanings)
             self._tools = toolbox(sample.tools)
-        self._scene.position = sample.source.position
+        self._state.position = sample.source.position
         rules = self.rules if self.run.has_reference else None
-        result, checked = grade_step(sample.source, sample.completion, self._tools, rules, self._scene)
+        result, checked = grade_step(sample.source, sample.completion, self._tools, rules, self._state)
         # The action score comes next, and need not find these out again.
         sample.checked = checked
         sample.toolbox = self._tools

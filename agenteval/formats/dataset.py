@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ..errors import InputError, excerpt, file_errors, notify, short_repr
-from .copies import Found, without_copies
+from .dedup import Found, deduplicated
 from .json import Row, complain, rows, stem
 from .messages import Raw
 from .results import reference_status
@@ -236,7 +236,7 @@ class Dataset:
         "The trajectories. What was changed or skipped on the way is counted in `notes`."
         found: Found = islice(self._chosen(notes), self.limit)
         if not self.keep_copies:
-            found = without_copies(found, notes)
+            found = deduplicated(found, notes)
         return (trajectory for _, trajectory in _unique(found, lambda one: one.id, notes, self.skip_bad_lines))
 
 # %% ../../nbs/formats/20_dataset.ipynb #67c764d8

@@ -21,7 +21,7 @@ import msgspec
 from ..errors import InputError, excerpt
 from . import anthropic, harnesses, openhands, responses, sessions, training
 from .chat import read_trajectory
-from .copies import Found
+from .dedup import Found
 from .json import Row, complain, loads, with_keys
 from .messages import Raw, text_of
 from .requests import request_of, with_response

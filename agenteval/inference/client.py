@@ -24,7 +24,7 @@ from ..formats.validity import toolbox
 from .adapting import ADAPTATIONS, adapted
 from .failures import Failure, complaint_in, fatal, kind_of, pause, retry_after, without_refused
 from .history import Prompt, wire
-from .sameness import Listing, Sameness
+from .model_identity import Listing, ModelIdentityCheck
 from ..records import Completion, Message, completed, encode
 from ..serving.model import OUTPUT_LENGTH, Endpoint
 
@@ -177,16 +177,16 @@ class Client(Connection):
         self._adaptations = frozenset(endpoint._adaptations)
         self.adjustments: list[str] = []
         self.server_version: str | None = None
-        self._sameness = Sameness(endpoint, self.listed, judge)
+        self._identity_check = ModelIdentityCheck(endpoint, self.listed, judge)
 
     async def __aenter__(self) -> Self:
-        await self._sameness.start()
+        await self._identity_check.start()
         return self
 
     async def post(self, path: str, body: dict[str, Any]) -> Any:
         "An answer that is known to be this model's."
         answer = await self.request(path, encode(body))
-        await self._sameness.check(answer if isinstance(answer, dict) else {})
+        await self._identity_check.check(answer if isinstance(answer, dict) else {})
         return answer
 
     def adapted(self, prompt: Prompt) -> Prompt:
@@ -249,7 +249,7 @@ class Client(Connection):
                 failure = caught
             if failure.final:
                 raise failure
-            self._sameness.doubt()
+            self._identity_check.doubt()
             if failure.kind in ADAPTATIONS.keys() - adaptations:
                 self._adaptations |= {failure.kind}
             elif change := without_refused(failure, sent, keep_limit=not self._judge):

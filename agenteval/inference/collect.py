@@ -15,14 +15,14 @@ from msgspec.structs import replace
 
 from .. import __version__
 from ..errors import InputError, excerpt, notify
-from ..formats.copies import MERGED
 from ..formats.dataset import Dataset
+from ..formats.dedup import MERGED
 from ..formats.json import stem
 from .client import listed_models
 from .function import Function
 from .imported import Predictions, Recorded
-from .likelihood.dialect import try_out
 from .likelihood.forcing import IN_FLIGHT, Forced, Forcing
+from .likelihood.server_check import check_server
 from .replay import Replay
 from .resume import RunOptions, resume_run
 from ..pool import run_sync
@@ -172,7 +172,7 @@ def _force(
     trim = options.on_overflow == "trim"
     if not (lacking := _still_to_force(folder, testset, fresh, trim, manifest.origin.context_length)):
         return notify(f"{folder.name}: every step already has its likelihood.")
-    dialect = try_out(session)
+    dialect = check_server(session)
     changed = [part for part, known in manifest.dialect.items() if dialect.known_by[part] != known]
     if changed and Journal(folder.likelihood_path, Forced).has("scored"):
         raise InputError(

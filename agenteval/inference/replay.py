@@ -13,10 +13,10 @@ from functools import cached_property
 from typing import Any
 
 from .client import Client
+from .config_check import ConfigCheck
 from .function import Function
 from .history import History, Prompt
 from .resume import Work
-from .symptoms import FirstReplies
 from .trimming import Trimmer
 from ..records import Completion, Reply, Step
 from ..serving.model import CONTEXT_LENGTH, OUTPUT_LENGTH
@@ -78,8 +78,8 @@ class Replay(Work):
         return Reply.to(step, await candidate.complete(prompt))
 
     @cached_property
-    def _first(self) -> FirstReplies:
-        return FirstReplies(self.label)
+    def _first(self) -> ConfigCheck:
+        return ConfigCheck(self.label)
 
     def stored(self, record: Reply) -> None:
         if record.message and not self.function:

@@ -18,7 +18,7 @@ from .paired import guarded
 FLIPS = 1000
 
 
-def _luck(flipped: Any, weighted: Any, squares: Floats, shares: Floats) -> Floats:
+def _max_t_null(flipped: Any, weighted: Any, squares: Floats, shares: Floats) -> Floats:
     "The luckiest rival's lead in each flip, in standard errors, from the least to the greatest."
     variance = flipped * float(((shares / (1 - shares)) ** 2).sum())
     variance -= weighted  # In place, since this is most of the work for a full folder.
@@ -72,6 +72,6 @@ def standings(sums: Floats, sizes: Floats, step: Any = 1.0) -> list[Standing]:
         luck = np.full(FLIPS, -np.inf)
         if len(values) > 2:
             squares = (parts - parts[run]) ** 2 @ jackknife + 2 * win**2
-            luck = _luck(flipped - flipped[run], weighted - weighted[run], squares, shares)
+            luck = _max_t_null(flipped - flipped[run], weighted - weighted[run], squares, shares)
         found.append(_standing(run, leads, error, freedom, luck))
     return found

@@ -14,7 +14,7 @@ import msgspec
 from filelock import FileLock
 
 from ..errors import excerpt
-from ..formats.copies import content_keys
+from ..formats.dedup import content_keys
 from .files import write_json
 from .folder import FORMAT_VERSION, read_versioned
 from .stored import StoredRun

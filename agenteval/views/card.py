@@ -13,28 +13,7 @@ from .html import View, styled
 from .text import cost_text, coverage, sections
 
 # %% ../../nbs/views/03_card.ipynb #925532f7
-_CARD = View("""
-<p class="dim">{{ coverage }}</p>
-{% for warning in summary.warnings %}<p class="warn">{{ warning }}</p>{% endfor %}
-<div class="cols"><div class="scroll"><table class="ae-t">
-{% for heading, lines in sections.items() %}
-<tr><th colspan="5">{{ heading }}</th></tr>
-{% for line in lines %}
-<tr><td>{% if line.definition %}<details class="metric"><summary>{{ line.label }}</summary>
-<p class="dim">{{ line.definition }}</p></details>{% else %}{{ line.label }}{% endif %}</td>
-<td class="n"><b>{{ line.value }}</b></td>
-<td>{% if line.bar %}{% set low, value, high = line.bar %}<span class="bar">
-<i style="left:{{ (100 * low)|round(1) }}%;width:{{ (100 * (high - low))|round(1) }}%"></i>
-<b style="left:{{ (99 * value)|round(1) }}%"></b></span>{% endif %}</td>
-<td class="n dim">{{ line.interval }}</td><td class="n dim">{{ line.counts }}</td></tr>
-{% endfor %}{% endfor %}
-</table></div>
-{% if summary.failures and alone %}<div><table class="ae-t"><tr><th colspan="2">Costliest failures</th></tr>
-{% for group in summary.failures[:10] %}
-<tr><td class="n">{{ group.steps }}</td><td>{{ group.cause }}</td></tr>{% endfor %}
-</table></div>{% endif %}
-</div><p class="dim">Ranges and bands are 95% intervals. Click a metric for its definition. {{ cost }}</p>
-""")
+_CARD = View("card_card.html")
 
 # %% ../../nbs/views/03_card.ipynb #8bce7490
 def summary_card(summary: Summary, alone: bool = True) -> Markup:

@@ -68,8 +68,12 @@ def _by_word(a: str, b: str, limit: int) -> tuple[Side, Side]:
     left: Side = []
     right: Side = []
     for tag, a_start, a_end, b_start, b_end in matcher.get_opcodes():
-        mine, theirs = "".join(words[0][a_start:a_end]), "".join(words[1][b_start:b_end])
-        pieces = (plain(mine, limit), plain(theirs, limit)) if tag == "equal" else _by_letter(mine, theirs, limit)
+        candidate, reference = "".join(words[0][a_start:a_end]), "".join(words[1][b_start:b_end])
+        pieces = (
+            (plain(candidate, limit), plain(reference, limit))
+            if tag == "equal"
+            else _by_letter(candidate, reference, limit)
+        )
         left += pieces[0]
         right += pieces[1]
     return left, right
@@ -101,8 +105,10 @@ def diff(a: str, b: str, limit: int = 8000) -> list[tuple[Side, Side]]:
     lines = [middle[:limit].splitlines(keepends=True) for middle in middles]
     hunks = [(_unchanged(a[:start]), _unchanged(a[:start]))]
     for tag, a_start, a_end, b_start, b_end in SequenceMatcher(None, lines[0], lines[1]).get_opcodes():
-        mine, theirs = "".join(lines[0][a_start:a_end]), "".join(lines[1][b_start:b_end])
-        hunks.append((_unchanged(mine), _unchanged(theirs)) if tag == "equal" else _by_word(mine, theirs, limit))
+        candidate, reference = "".join(lines[0][a_start:a_end]), "".join(lines[1][b_start:b_end])
+        hunks.append(
+            (_unchanged(candidate), _unchanged(reference)) if tag == "equal" else _by_word(candidate, reference, limit)
+        )
     rest = [
         [Piece("note", f"… {len(m) - limit:,} more characters, not compared …")] if len(m) > limit else []
         for m in middles
@@ -115,5 +121,5 @@ def first_difference(a: str, b: str) -> tuple[Side, Side]:
     "The two texts around the first place where they differ."
     same = Prefix.similarity(a, b)
     start = max(a.rfind("\n", 0, same) + 1, same - 40)
-    mine, theirs = (re.match(r".{0,120}\n?", text[start:])[0] for text in (a, b))  # type: ignore[index]
-    return _by_word(mine, theirs, 200)
+    candidate, reference = (re.match(r".{0,120}\n?", text[start:])[0] for text in (a, b))  # type: ignore[index]
+    return _by_word(candidate, reference, 200)

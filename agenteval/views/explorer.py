@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.calibration import Agreement
-from ..analysis.mining import mine_steps
 from ..analysis.results import Results
 from ..analysis.selection import Filter, Selector, by_cause, export_steps
-from ..analysis.trainers import TRAINERS
 from ..errors import AgentEvalError, InputError, counted, notify
+from ..export.mining import mine_steps
+from ..export.trainers import TRAINERS
 from .html import View, styled
 from .keys import Keys
 from .labelling import Labelling, button
@@ -57,7 +57,7 @@ def _controls(selector: Selector) -> dict[str, Any]:
     return controls
 
 # %% ../../nbs/views/10_explorer.ipynb #c5c6af00
-_NOTE = View('<p class="dim">{{ text }}</p>')
+_NOTE = View("explorer_note.html")
 
 
 class Browser(widgets.VBox):  # type: ignore[misc]
@@ -128,10 +128,12 @@ class Browser(widgets.VBox):  # type: ignore[misc]
         self.place = max(min(self.place + by, len(self.rows) - 1), 0)
         self.back.disabled, self.forward.disabled = self.place == 0, self.place >= len(self.rows) - 1
         self._say(f"{self.place + 1:,} of {len(self.rows):,}" if len(self.rows) else "Nothing passes these filters.")
-        self.page.value = styled(_page(self.pages, self.rows.iloc[self.place]), None) if len(self.rows) else ""
+        self.page.value = (
+            styled(_page(self.pages, self.rows.iloc[self.place]), with_style=False) if len(self.rows) else ""
+        )
 
     def _say(self, text: str) -> None:
-        self.position.value = styled(_NOTE(text=text), None)
+        self.position.value = styled(_NOTE(text=text), with_style=False)
 
     def _export(self) -> None:
         try:
@@ -151,13 +153,10 @@ def _page(pages: Pages, row: "pd.Series[Any]") -> Any:
         return pages.step(row["trajectory_id"], row["step"])
     runs = [run for run in (pages.results, pages.baseline) if run is not None]
     shown = [attempt_page(run, one.trajectory_id) for run in runs for one in run.stored.attempts if one.key == row.name]
-    return View('{% for page in pages %}<div class="page">{{ page }}</div>{% endfor %}')(pages=shown)
+    return View("explorer_pages.html")(pages=shown)
 
 # %% ../../nbs/views/10_explorer.ipynb #4c2f946a
-_TITLE = View(
-    '<h3>{{ name }}{% if other %} <span class="dim">against</span> {{ other }}{% endif %}</h3>'
-    '<p class="dim">{{ text }}</p>'
-)
+_TITLE = View("explorer_title.html")
 
 
 class Explorer(widgets.VBox):  # type: ignore[misc]

@@ -6,86 +6,29 @@
 __all__ = ['View', 'styled']
 
 # %% ../../nbs/views/02_html.ipynb #218a4e27
-from jinja2 import Environment, StrictUndefined, Template
+from dataclasses import dataclass
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-# %% ../../nbs/views/02_html.ipynb #cf53e9b6
-_ENVIRONMENT = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+from ..resources import TEMPLATES
 
 # %% ../../nbs/views/02_html.ipynb #c756f758
-class View:
-    "A template. Calling it gives safe HTML."
-
-    def __init__(self, source: str) -> None:
-        self._source = source
-        self._template: Template | None = None
-
-    def __call__(self, **values: object) -> Markup:
-        self._template = self._template or _ENVIRONMENT.from_string(self._source)
-        return Markup(self._template.render(**values))
-
-# %% ../../nbs/views/02_html.ipynb #f12beaac
-_STYLE = """
-.ae{--line:#8884;--soft:#8881;--mine:#e8820c;--theirs:#2f8be6;font:13px/1.5 system-ui,"Noto Sans CJK SC",sans-serif;
- color:var(--jp-content-font-color1,inherit);overflow-wrap:anywhere;text-align:left}
-.ae h3{font-size:16px;margin:0 0 2px}.ae h4{font-size:13px;font-weight:600;margin:14px 0 4px}
-.ae p{margin:2px 0}.ae .dim{opacity:.72;font-weight:400}
-.ae table.ae-t{border-collapse:collapse;margin:0;font-size:13px;table-layout:auto;width:auto;color:inherit}
-.ae table.ae-t tr{background:none!important}
-.ae table.ae-t td,.ae table.ae-t th{padding:2px 14px 2px 0;text-align:left;border:0;vertical-align:baseline;
- max-width:none}
-.ae table.ae-t .n{text-align:right;font-variant-numeric:tabular-nums;white-space:nowrap}
-.ae table.ae-t th{padding-top:12px;font-weight:600}
-.ae .bar{display:inline-block;position:relative;width:150px;height:8px;background:#8882;border-radius:4px}
-.ae .bar i{position:absolute;height:8px;background:#2f8be677;border-radius:4px}
-.ae .bar b{position:absolute;top:-2px;width:2px;height:12px;background:currentColor}
-.ae .warn{border-left:3px solid var(--mine);background:#e8820c18;padding:4px 10px;margin:4px 0;max-width:900px}
-.ae .cols{display:flex;flex-wrap:wrap;gap:0 36px}
-"""
-
-# %% ../../nbs/views/02_html.ipynb #0b3cc42e
-_STYLE += """
-.ae h1{font-size:22px;margin:24px 0 4px}.ae h2{font-size:16px;margin:24px 0 6px}.ae .lead{font-size:15px}
-.ae .tag{font-size:12px;font-weight:400;border:1px solid var(--line);border-radius:9px;padding:0 7px;margin:0 3px;
- display:inline-block}
-.ae .tag.good{border-color:var(--theirs)}.ae .tag.good:before{content:"✓ "}
-.ae .tag.bad{border-color:var(--mine)}.ae .tag.bad:before{content:"✗ "}
-.ae .prose,.ae .code{white-space:pre-wrap;tab-size:4}
-.ae .code{font:12px/1.5 ui-monospace,Menlo,Consolas,"DejaVu Sans Mono","Noto Sans CJK SC",monospace}
-.ae .short,.ae .sides .prose{max-height:13.5em;overflow:auto}
-.ae summary{cursor:pointer;display:list-item;padding:2px 0}
-.ae .message{display:grid;grid-template-columns:104px minmax(0,1fr);padding:3px 6px;margin:2px 0;background:var(--soft)}
-.ae .message.user,.ae .message.candidate{background:#2f8be61c}
-.ae table.ae-t.sides{width:100%;table-layout:fixed;margin-top:4px}.ae .sides col.keys{width:110px}
-.ae table.ae-t.sides td,.ae table.ae-t.sides th{padding:1px 8px;vertical-align:top}
-.ae table.ae-t.sides td:first-child{padding:1px 6px;font-size:12px}
-.ae table.ae-t.sides td+td,.ae table.ae-t.sides th+th{border-left:1px solid var(--line)}
-.ae table.ae-t.sides th{padding-top:6px;font-size:14px}.ae .sides th div{font-size:12px}
-.ae table.ae-t.sides tr.top td{border-top:1px solid var(--line);padding-top:4px;padding-bottom:3px}
-.ae table.ae-t.sides tr.key td{border-top:1px dotted var(--line)}
-.ae .argument{display:inline-block;vertical-align:top;margin-left:12px}
-.ae mark{color:inherit;padding:0;background:#e8820c3c;border-bottom:1px dashed var(--mine)}
-.ae .with-reference td:last-child mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
-.ae .patch{max-height:30em;overflow:auto}.ae .added{background:#2f8be630}.ae .removed{background:#e8820c30}
-.ae mark.gap{border-left:3px solid var(--mine)}
-.ae .first{margin:6px 0 10px}.ae .first .message{background:none;padding:0}
-.ae .theirs mark{background:#2f8be63c;border-bottom:1px solid var(--theirs)}
-.ae .headline{font-size:30px;font-weight:600}.ae a{color:var(--theirs)}.ae .scroll{overflow-x:auto}
-.ae table.ae-t:not(.sides){overflow-wrap:normal}.ae .metric p{max-width:46em;white-space:normal}
-@media (max-width:700px){.ae .bar,.ae .wide{display:none}.ae .message{grid-template-columns:minmax(0,1fr)}
- .ae table.ae-t td,.ae table.ae-t th{padding-right:8px}.ae table.ae-t .n.dim,.ae td.name{white-space:normal}
- .ae table.ae-t.sides,.ae .sides tbody{display:block}.ae .sides tr{display:flex;flex-wrap:wrap}
- .ae .sides td,.ae .sides th{flex:1 1 0;min-width:0}.ae .sides tr>:first-child{flex:0 0 100%;box-sizing:border-box}}
-.ae .token{border-radius:2px}.ae .token.missed{border-bottom:2px solid var(--mine)}
-.ae .verdict{border-left:3px solid var(--line);padding:2px 10px;margin:8px 0}.ae td.name{white-space:nowrap}
-.ae .group{border-top:1px solid var(--line);padding:3px 0}.ae .page{margin:10px 0 22px}
-.ae-page>.widget-html-content,.ae-label-page>.widget-html-content{min-width:0}
-"""
-_SCOPE = View(
-    '<div class="ae tex2jax_ignore mathjax_ignore">{% if style %}<style>{{ style }}</style>{% endif %}{{ body }}</div>'
+_ENVIRONMENT = Environment(
+    loader=FileSystemLoader(TEMPLATES), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 
-# %% ../../nbs/views/02_html.ipynb #5ded43c2
-def styled(body: Markup, style: str | None = "") -> Markup:
-    "HTML in our scope, with the common style and more. `None` is for a page that has the style already."
-    return _SCOPE(body=body, style=None if style is None else Markup(_STYLE + style))
+
+@dataclass(frozen=True)
+class View:
+    "A template file. Calling it gives safe HTML."
+
+    file: str
+
+    def __call__(self, **values: object) -> Markup:
+        return Markup(_ENVIRONMENT.get_template(self.file).render(**values))
+
+# %% ../../nbs/views/02_html.ipynb #f12beaac
+def styled(body: Markup, with_style: bool = True) -> Markup:
+    "HTML in our scope. A page needs the style sheet only once."
+    return View("scope.html")(body=body, with_style=with_style)

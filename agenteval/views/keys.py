@@ -10,35 +10,13 @@ from collections.abc import Callable, Mapping
 
 import anywidget
 
-# %% ../../nbs/views/09_keys.ipynb #4d0fa12b
-_SCRIPT = """
-export default {render({model, el}) {
-  el.textContent = "← → step, ↑ ↓ cause";
-  el.style.cssText = "opacity:.72;font-size:12px;line-height:32px;white-space:nowrap";
-  const attach = (tries) => {
-    const root = el.closest(".ae-browser");
-    if (!root) return tries && setTimeout(attach, 100, tries - 1);
-    root.tabIndex = 0;
-    root.style.outline = "none";
-    root.addEventListener("focusin", (event) => (event.target.dataset.lmSuppressShortcuts = "true"));
-    root.addEventListener("keydown", (event) => {
-      const own = event.target.matches("input, select") && !event.target.closest(".ae-causes");
-      if (own || !event.key.startsWith("Arrow") || event.altKey || event.ctrlKey || event.metaKey) return;
-      event.preventDefault();
-      event.stopPropagation();
-      if (!event.target.closest(".ae-causes")) root.focus({preventScroll: true});
-      model.send({key: event.key});
-    });
-  };
-  attach(600);
-}};
-"""
+from ..resources import TEMPLATES
 
-# %% ../../nbs/views/09_keys.ipynb #e2a4b7b2
+# %% ../../nbs/views/09_keys.ipynb #4d0fa12b
 class Keys(anywidget.AnyWidget):
     "Calls a function for each arrow key that is pressed inside an element of the class `ae-browser`."
 
-    _esm = _SCRIPT
+    _esm = (TEMPLATES / "keys.js").read_text("utf-8")
 
     def __init__(self, actions: Mapping[str, Callable[[], None]]) -> None:
         super().__init__()

@@ -67,12 +67,8 @@ class Draw:
         return lines
 
 # %% ../../nbs/views/09_labelling.ipynb #baedf3c4
-_PROGRESS = View("""<p><b>{{ done }} of {{ goal }} labelled</b>
-<span class="bar"><i style="width:{{ [100 * done // goal, 100]|min }}%"></i></span>
-{% for line in lines %}<span class="tag">{{ line }}</span>{% endfor %}</p>
-{% if note %}<p class="warn">{{ note }}</p>{% endif %}""")
-_QUESTION = View("""<details><summary><b>{{ name }}</b> {{ dimension.question }}</summary>
-{% for level in dimension.levels %}<p>{{ loop.index }}: {{ level }}</p>{% endfor %}</details>""")
+_PROGRESS = View("labelling_progress.html")
+_QUESTION = View("labelling_question.html")
 _OUTCOME = {"question": "Was the task wholly and correctly done?", "levels": []}
 
 
@@ -87,7 +83,11 @@ class Scores(widgets.VBox):  # type: ignore[misc]
             buttons.layout.flex = "none"
             buttons.observe(lambda change, name=name: chosen(name, change.new) if change.new else None, "value")
             self.buttons[name] = buttons.add_class("ae-score")
-            rows.append(widgets.HBox([buttons, widgets.HTML(styled(_QUESTION(name=name, dimension=dimension), None))]))
+            rows.append(
+                widgets.HBox(
+                    [buttons, widgets.HTML(styled(_QUESTION(name=name, dimension=dimension), with_style=False))]
+                )
+            )
         super().__init__(rows)
 
     def show(self, scores: dict[str, Any]) -> None:
@@ -123,13 +123,13 @@ class Labelling(widgets.VBox):  # type: ignore[misc]
     def _report(self, note: str = "") -> None:
         done = sum(map(self.sample.done, range(len(self.sample.units))))
         self.progress.value = styled(
-            _PROGRESS(done=done, goal=LEAST_LABELS, lines=self.sample.kappas(), note=note), None
+            _PROGRESS(done=done, goal=LEAST_LABELS, lines=self.sample.kappas(), note=note), with_style=False
         )
 
     def go(self, by: int) -> None:
         self.place = min(max(self.place + by, 0), len(self.sample.units) - 1)
         self.back.disabled, self.forward.disabled = self.place == 0, self.place == len(self.sample.units) - 1
-        self.page.value = styled(self.sample.page(self.place), None)
+        self.page.value = styled(self.sample.page(self.place), with_style=False)
         self.scores.show(self.sample.labels.get(self.sample.units[self.place][0], {}))
 
     def _save(self, name: str, score: Any) -> None:

@@ -29,21 +29,7 @@ from .report import Pictures, by_causes, images, write_page
 from .text import ends, standing_words
 
 # %% ../../nbs/views/08_overview.ipynb #3f229a6c
-_RANKING = View("""
-<h1>{{ title }}</h1><p class="lead">{{ choice.text }}</p>
-{% for warning in choice.warnings[:8] %}<p class="warn">{{ warning }}</p>{% endfor %}{{ curve }}
-<div class="scroll"><table class="ae-t"><tr><th>Run</th><th colspan="2">{{ label }}</th>
-<th>Against the best</th><th class="wide">Its largest cause of failure</th></tr>
-{% for row in rows %}<tr><td class="name"><a href="{{ row.link }}">{{ row.name }}</a></td>
-<td class="n"><b>{{ row.value }}</b></td><td class="n dim">{{ row.interval }}</td>
-<td>{{ row.standing }} <span class="dim">{{ row.behind }}</span></td>
-<td class="wide"><a href="{{ row.link }}#failures">{{ row.cause }}</a></td></tr>{% endfor %}
-{% for label, value, interval, what in ends %}<tr class="dim"><td class="name">{{ label }}</td>
-<td class="n">{{ value }}</td><td class="n">{{ interval }}</td><td>{{ what }}</td></tr>{% endfor %}</table></div>
-<p class="dim">{{ definition }} Ranges are 95% intervals, on what all these runs scored.</p>{{ others }}
-{% if sentences %}<details class="group"><summary>The best two on each metric, each corrected on its own</summary>
-{% for sentence in sentences %}<p>{{ sentence }}</p>{% endfor %}</details>{% endif %}
-""")
+_RANKING = View("overview_ranking.html")
 
 # %% ../../nbs/views/08_overview.ipynb #7202e61b
 def _largest_cause(run: Results) -> str:
@@ -94,14 +80,8 @@ def _section(named: Mapping[str, Results], choice: Ranking, folder: Path, pictur
             yield by_causes(heading, f"{show}-{digest(top[0].name)}", selector.select(Filter(show)), top[0], top[1], 5)
 
 # %% ../../nbs/views/08_overview.ipynb #5e0e6afe
-_PREDICTORS = View("""<h1>Which score predicts completion?</h1><div class="scroll"><table class="ae-t">
-<tr><th>Score</th><th colspan="2">Rank correlation</th><th>Completion lost by picking on it</th>
-<th>Checkpoints</th></tr>
-{% for row in rows %}<tr><td>{{ row.score }}</td><td class="n"><b>{{ number(row.correlation, False) }}</b></td>
-<td class="n dim">{{ span(row.low, row.high, False) }}</td>
-<td class="n">{{ number(row.completion_lost, True, " points") }}</td>
-<td>{{ row.checkpoints }}, on {{ row.testset }} and {{ row.suite }}</td></tr>{% endfor %}</table></div>""")
-_WARNING = View('<p class="warn">{{ text }}</p>')
+_PREDICTORS = View("overview_predictors.html")
+_WARNING = View("overview_warning.html")
 
 # %% ../../nbs/views/08_overview.ipynb #50a60000
 def write_overview(rankings: Rankings, folder: Path, remarks: Sequence[str], plot: bool) -> None:

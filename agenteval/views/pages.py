@@ -21,26 +21,16 @@ from ..evaluator.rule_check import PASSING
 from ..evaluator.samples import request_numbers
 from ..formats.messages import read_call, text_of
 from ..formats.validity import Tool, check_calls, toolbox
-from ..inference.tasks.tools import shortened
 from ..metric import Metric
 from ..records import Message, Reply, Step
-from .calls import PIECES, Column, faults, first_of, side_by_side
+from ..tasks.tools import shortened
+from .calls import Column, faults, first_of, side_by_side
 from .diff import plain
 from .html import View
 from .surprise import surprise
 
 # %% ../../nbs/views/07_pages.ipynb #c9219e4e
-_MESSAGES = View(
-    PIECES
-    + """
-{% for role, content, calls in messages %}<div class="message {{ role }}"><span class="dim">{{ role }}</span><div>
-{% if content %}<div class="{{ 'code' if role == 'tool' else 'prose' }} short">{{ text(content) }}</div>{% endif %}
-{% for name, arguments, broken in calls %}<div class="code short"><b>{{ name }}</b>{% for key, value in arguments %}
-<span class="argument"><span class="dim">{{ key }}:</span> {{ text(value) }}</span>{% endfor %}</div>
-{% for line in broken %}<p class="warn">{{ line }}</p>{% endfor %}{% endfor %}
-{% if not content and not calls %}<i class="dim">empty</i>{% endif %}</div></div>
-{% endfor %}"""
-)
+_MESSAGES = View("pages_messages.html")
 
 
 def conversation(messages: Sequence[Message], limit: int, tools: dict[str, Tool] | None = None) -> Markup:
@@ -56,10 +46,7 @@ def conversation(messages: Sequence[Message], limit: int, tools: dict[str, Tool]
     return _MESSAGES(messages=[(m.role, plain(m.content, limit), list(calls(m))) for m in messages])
 
 # %% ../../nbs/views/07_pages.ipynb #ee0391a4
-_HISTORY = View("""
-{% if before %}<details><summary>{{ before[0] }}</summary>{{ before[1] }}</details>{% endif %}{{ request }}
-{% if between %}<details><summary>{{ between[0] }}</summary>{{ between[1] }}</details>{% endif %}{{ latest }}
-""")
+_HISTORY = View("pages_history.html")
 
 
 def _folded(messages: Sequence[Message], when: str, most: int, limit: int) -> tuple[str, Markup] | None:
@@ -83,14 +70,7 @@ def _history(messages: list[Message], most: int, limit: int) -> Markup:
     )
 
 # %% ../../nbs/views/07_pages.ipynb #7ddb2e39
-_PAGE = View("""
-<h3>{{ title }}
-{% for tag, good in tags %}<span class="tag {{ 'good' if good else 'bad' }}">{{ tag }}</span>{% endfor %}</h3>
-{% for line in lines if line %}<p class="dim">{{ line }}</p>{% endfor %}{% for part in parts %}{{ part }}{% endfor %}
-{% for heading, scores, reason in verdicts %}<div class="verdict"><b>{{ heading }}</b>
-{% for score in scores %}<span class="tag">{{ score }}</span>{% endfor %}
-<div class="prose">{{ reason[:4000] }}</div></div>{% endfor %}
-""")
+_PAGE = View("pages_page.html")
 
 
 def _shown(metric: Metric, row: dict[Any, Any]) -> str:
@@ -190,10 +170,8 @@ class Pages:
         return _PAGE(title=title, tags=tags, lines=lines, parts=parts, verdicts=verdicts)
 
 # %% ../../nbs/views/07_pages.ipynb #42fdb2dc
-_FAILURE = View('<div class="verdict"><b>Why the code check failed</b><div class="code">{{ reason }}</div></div>')
-_DIFF = View("""<details class="verdict" open><summary><b>What it changed</b>{{ ": nothing" if not lines }}</summary>
-{% set kinds = {"+": "added", "-": "removed", "@": "dim"} %}<div class="code patch">
-{%- for line in lines %}<div class="{{ kinds.get(line[:1], '') }}">{{ line }}</div>{% endfor %}</div></details>""")
+_FAILURE = View("pages_failure.html")
+_DIFF = View("pages_diff.html")
 
 
 def attempt_page(results: Results, trajectory_id: str, limit: int = 6000, blind: bool = False) -> Markup:

@@ -30,14 +30,7 @@ from .pages import Pages, attempt_page
 from .text import line
 
 # %% ../../nbs/views/08_report.ipynb #18382ece
-_DOCUMENT = View("""<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
-<meta name="color-scheme" content="light dark"><title>{{ title }}</title>
-<style>body{max-width:1200px;margin:24px auto;padding:0 16px}
-img{width:585px;max-width:100%;margin:4px 0;vertical-align:top}img[alt=curve]{width:800px}
-</style></head><body>{{ body }}</body></html>
-""")
+_DOCUMENT = View("report_document.html")
 Pictures = dict[str, bytes]
 
 
@@ -51,17 +44,7 @@ def write_page(path: Path, title: str, parts: Iterable[Markup]) -> None:
         file.write(_DOCUMENT(title=title, body=styled(Markup().join(parts))).encode())
 
 # %% ../../nbs/views/08_report.ipynb #c143f313
-_ANSWER = View("""
-<p><a href="../model_analysis/report.html">All runs of this folder</a></p><h1>{{ name }}</h1>
-<p class="lead"><span class="headline">{{ shown.value }}</span> {{ title }}
-{% if shown.interval %}<span class="dim">(95% interval: {{ shown.interval }})</span>{% endif %}</p>
-<p class="lead">{{ shown.definition }} {{ floor }}</p>
-{% if warnings %}<p class="warn"><a href="#metrics">{{ warnings }}</a> below may change how to read this.</p>{% endif %}
-{% if causes %}<table class="ae-t"><tr><th colspan="2">The largest causes of failure</th></tr>
-{% for cause, count in causes %}<tr><td class="n">{{ "{:,}".format(count) }}</td>
-<td><a href="#failures-{{ loop.index }}">{{ cause }}</a></td></tr>{% endfor %}</table>{% endif %}
-{% for anchor, text in others %}<p><a href="#{{ anchor }}">{{ text }}</a></p>{% endfor %}
-""")
+_ANSWER = View("report_answer.html")
 
 
 def _answer(run: Results, metric: Metric, failures: pd.DataFrame, others: list[tuple[str, str]]) -> Markup:
@@ -80,17 +63,7 @@ def _answer(run: Results, metric: Metric, failures: pd.DataFrame, others: list[t
     )
 
 # %% ../../nbs/views/08_report.ipynb #785c8539
-_GROUPS = View("""
-<h2 id="{{ anchor }}">{{ title }}: {{ "{:,}".format(total) }}</h2>
-{% for cause, count, pages in groups %}
-<details class="group" id="{{ anchor }}-{{ loop.index }}"{{ " open" if opened and loop.index <= 5 }}>
-<summary><b>{{ "{:,}".format(count) }}</b> {{ cause }}</summary>
-{% if pages|length < count %}<p class="dim">A sample: {{ pages|length }} of {{ "{:,}".format(count) }}.</p>{% endif %}
-{% for label, page in pages %}{% if label %}<details class="group"><summary>{{ label }}</summary>{{ page }}</details>
-{% else %}<div class="page">{{ page }}</div>{% endif %}{% endfor %}</details>{% endfor %}
-{% if rest %}
-<p class="dim">{{ "{:,}".format(rest) }} more, of rarer causes. ae.explore(run) shows them all.</p>{% endif %}
-""")
+_GROUPS = View("report_groups.html")
 _MOST_ATTEMPTS = 200
 
 # %% ../../nbs/views/08_report.ipynb #892f1e23
@@ -117,13 +90,7 @@ def by_causes(
     return _GROUPS(title=title, anchor=anchor, total=len(rows), groups=groups, rest=rest, opened=baseline is None)
 
 # %% ../../nbs/views/08_report.ipynb #780abff5
-_WORST = View("""
-<h2 id="{{ anchor }}">{{ title }}</h2><p class="dim">{{ scale }}</p>
-{% if rows|length < total %}
-<p class="dim">A sample: the worst {{ rows|length }} of {{ "{:,}".format(total) }}.</p>{% endif %}
-{% for value, place, reason, page in rows %}<details class="group">
-<summary><b>{{ value }}</b> {{ place }} <span class="dim">{{ reason }}</span></summary>{{ page }}</details>{% endfor %}
-""")
+_WORST = View("report_worst.html")
 
 
 def _shortfalls(run: Results, metric: Metric) -> pd.DataFrame:

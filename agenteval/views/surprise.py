@@ -35,15 +35,7 @@ def shades(tokens: list[Token]) -> Iterator[Shade]:
             total, first = 0.0, True
 
 # %% ../../nbs/views/06_surprise.ipynb #4aee9c76
-_SHADED = View("""
-<h4>The reference's call, as {{ name }} expected it
-{% for tag in tags %}<span class="tag">{{ tag }}</span>{% endfor %}</h4>
-<p class="dim">{{ error or "Darker is less probable. An underlined token was not its first choice." }}</p>
-<div class="code">{% for text, probability, first, depth in shown %}{% if probability is none %}
-<span class="dim">{{ text }}</span>{% else %}<span class="token{{ '' if first else ' missed' }}"
- style="background:rgba(232,130,12,{{ depth }})" title="{{ '%.3g'|format(100 * probability) }}%">{{ text }}</span>
-{%- endif %}{% endfor %}</div>{% if more > 0 %}<p class="dim">{{ more }} more tokens are not shown.</p>{% endif %}
-""")
+_SHADED = View("surprise_shaded.html")
 
 
 def surprise(name: str, forced: Forced, most: int) -> Markup:

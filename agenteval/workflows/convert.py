@@ -16,12 +16,12 @@ from typing import Any, Literal
 import msgspec
 import pandas as pd
 
-from ..analysis.examples import examples
-from ..analysis.mining import mine_steps
-from ..analysis.trainers import write_examples
 from ..errors import InputError, counted, notify
-from ..formats.copies import Families, content_keys
+from ..export.examples import examples
+from ..export.mining import mine_steps
+from ..export.trainers import write_examples
 from ..formats.dataset import Dataset, note_lines
+from ..formats.dedup import Families, content_keys
 from ..records import Trajectory, encode
 from ..store.files import exporting
 from .run import Run

@@ -23,11 +23,11 @@ from ..formats.dataset import Dataset, Source, as_dataset
 from ..inference.collect import Candidate, as_before, collect, run_name
 from ..inference.function import Function
 from ..inference.imported import Recorded
-from ..inference.tasks.agent import Agent
 from ..pool import CONCURRENCY
 from ..serving.checkpoint import Checkpoint
 from ..serving.model import Model
 from ..store.folder import RunFolder, difference
+from ..tasks.agent import Agent
 from .dry_run import Planned, planned_requests, plans_text
 from .grading import Options, grade, graded_on_failure
 from .run import Run, only_run

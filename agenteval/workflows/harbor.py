@@ -20,14 +20,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..errors import AgentEvalError, InputError, file_errors, notify
-from ..inference.tasks.folders import remove
-from ..inference.tasks.harbor import Trial, imported_plan, read_trials
-from ..inference.tasks.repository import folder_hash
 from ..pool import run_sync
 from ..records import Origin, digest
 from ..serving.launcher import log_tail
 from ..serving.model import Endpoint, Model
 from ..store.folder import RunFolder, claim
+from ..tasks.folders import remove
+from ..tasks.harbor import Trial, imported_plan, read_trials
+from ..tasks.repository import folder_hash
 from .grading import Options
 from .run import TaskReport
 from .run_tasks import attempt_and_grade, task_run_name

@@ -10,8 +10,8 @@ from collections import Counter
 from dataclasses import replace
 
 from ..errors import InputError, excerpt
-from ..formats.copies import content_keys
 from ..formats.dataset import Dataset, note_lines
+from ..formats.dedup import content_keys
 from ..formats.validity import check_calls, toolbox
 from ..inference.replay import prompts
 from ..records import Step, encode

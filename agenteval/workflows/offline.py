@@ -14,11 +14,11 @@ from typing import Any
 from ..evaluator.quoting import quote
 from ..formats.messages import make_call
 from ..inference.scripted import Response, ScriptedServer
-from ..inference.tasks.agent import agent
-from ..inference.tasks.suites import load_suite
 from ..records import Origin
 from ..resources import DATA
 from ..serving.model import Endpoint
+from ..tasks.agent import agent
+from ..tasks.suites import load_suite
 from .run import TaskReport
 from .run_tasks import run_task_eval
 

@@ -23,17 +23,17 @@ from ..evaluator.scorer import Scorer
 from ..formats.sheets import Sheet, read_sheet
 from ..identity import function_name
 from ..inference.collect import as_before
-from ..inference.tasks.agent import Agent
-from ..inference.tasks.attempts import Generate
-from ..inference.tasks.harness import Plan, file_attempts, make_attempts
-from ..inference.tasks.repository import prepared
-from ..inference.tasks.sandbox import require_sandbox
-from ..inference.tasks.suites import Suite, load_suite
 from ..pool import CONCURRENCY
 from ..serving.model import Model
 from ..store.files import write_json
 from ..store.folder import RunFolder, default_name
 from ..store.stored import StoredRun
+from ..tasks.agent import Agent
+from ..tasks.attempts import Generate
+from ..tasks.harness import Plan, file_attempts, make_attempts
+from ..tasks.repository import prepared
+from ..tasks.sandbox import require_sandbox
+from ..tasks.suites import Suite, load_suite
 from .calibrate import calibrate
 from .evaluate import output_root
 from .grading import Options, grade, graded_on_failure

@@ -26,9 +26,6 @@ from ..evaluator.checks import Checks
 from ..evaluator.equivalence import Equivalence
 from ..evaluator.judges.judge import Judge
 from ..formats.dataset import Dataset, Source, as_dataset
-from ..inference.tasks.agent import Agent, agent
-from ..inference.tasks.harness import Plan, file_attempts
-from ..inference.tasks.suites import Suite
 from ..pool import CONCURRENCY
 from ..serving import probe
 from ..serving.checkpoint import Checkpoint
@@ -38,11 +35,14 @@ from ..serving.launcher import Launcher
 from ..serving.model import Model
 from ..serving.training import Which, batches
 from ..store.folder import RunFolder, difference
+from ..tasks.agent import Agent, agent
+from ..tasks.harness import Plan, file_attempts
+from ..tasks.suites import Suite
 from ..views.text import bullets, line, table_row
 from .choose import Recommendation, recommend
+from .early_stopping import Race, RacingSession, race_metric
 from .evaluate import collect_and_grade
 from .grading import Options
-from .race import Race, RacingSession, race_metric
 from .run import Run, gather, load_run
 from .run_tasks import attempt_and_grade, make_plan, task_run_name
 

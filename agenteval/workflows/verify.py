@@ -8,11 +8,11 @@ __all__ = ['verify_tasks']
 # %% ../../nbs/workflows/05_verify.ipynb #0b62a378
 import pandas as pd
 
-from ..inference.tasks.attempts import Attempts, StoredAttempt
-from ..inference.tasks.suites import Suite
-from ..inference.tasks.task import Task
-from ..inference.tasks.testing import solve
 from ..pool import run_sync
+from ..tasks.attempts import Attempts, StoredAttempt
+from ..tasks.suites import Suite
+from ..tasks.task import Task
+from ..tasks.testing import solve
 from .grading import Options
 from .run_tasks import make_plan
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from .commands import CHECKS
 from .meanings import Action, Meanings
-from .nearness import bare_score
-from .scene import Scene
+from .repo_state import RepoState
+from .similarity import bare_score
 from ...stats.intervals import Floats
 from ...store.files import replacing
 from ...store.testset import StoredTestSet
@@ -24,14 +24,14 @@ from ...store.testset import StoredTestSet
 POLICIES = ("always answer", "repeat the last step", "read the last file again", "run the last check again")
 
 
-def policy_steps(scene: Scene) -> Iterator[tuple[int, list[Sequence[Action]]]]:
+def policy_steps(state: RepoState) -> Iterator[tuple[int, list[Sequence[Action]]]]:
     "The position of each step of a trajectory, and what each policy does there."
     last: Sequence[Action] = ()
     read: Sequence[Action] = ()
     check: Sequence[Action] = ()
-    for position in scene.trajectory.positions():
+    for position in state.trajectory.positions():
         yield position, [(), last, read, check]
-        actions = scene.actions(position)
+        actions = state.actions(position)
         last = actions or last
         check = [one for one in actions if one.kind in CHECKS] or check
         for one in actions:
@@ -46,12 +46,12 @@ def policy_scores(testset: StoredTestSet, meanings: Meanings, identity: str, kee
         return np.asarray(np.load(path), dtype=float)
     rows = array("d")
     for steps in testset:
-        scene = Scene(steps[0].trajectory, meanings)
+        state = RepoState(steps[0].trajectory, meanings)
         wanted = {step.position for step in steps}
-        for position, policies in policy_steps(scene):
+        for position, policies in policy_steps(state):
             if position in wanted:
-                scene.position = position
-                rows.extend([bare_score(one, scene.actions(position), scene) for one in policies])
+                state.position = position
+                rows.extend([bare_score(one, state.actions(position), state) for one in policies])
     scores = np.asarray(rows).reshape(-1, len(POLICIES)).round(4)
     if keep:
         with suppress(OSError), replacing(path) as file:

@@ -20,9 +20,9 @@ from msgspec.structs import replace
 from ...errors import one_line
 from .calls import call_actions, merged
 from .meanings import Action, Meanings
-from .nearness import LEVELS, Near, step_nearness
 from .policies import POLICIES, policy_scores
-from .scene import Scene
+from .repo_state import RepoState
+from .similarity import LEVELS, Similarity, step_similarity
 from ..equivalence import Equivalence
 from ..samples import StepSample
 from ..scorer import Scorer, Tables, Write, declared, to_frame
@@ -38,9 +38,9 @@ def _worth(checked: Checked, sample: StepSample) -> float:
     faults = set(checked.reasons) - {"malformed_call"}
     if not faults or sample.trajectory.inferred_tools or not sample.tools:
         return 1.0
-    for theirs in check_calls(sample.reference, False, sample.toolbox):
-        if theirs.call.name == checked.call.name:
-            faults -= set(theirs.reasons)
+    for reference in check_calls(sample.reference, False, sample.toolbox):
+        if reference.call.name == checked.call.name:
+            faults -= set(reference.reasons)
     if "unknown_tool" in faults:
         return 0.0
     return 0.5 if faults else 1.0
@@ -54,22 +54,22 @@ def _without_defaults(actions: list[Action], sample: StepSample) -> list[Action]
     return [plain(one) if one.arguments else one for one in actions]
 
 # %% ../../../nbs/evaluator/actions/08_scorer.ipynb #85aeabca
-def score_step(sample: StepSample, scene: Scene) -> Near:
+def score_step(sample: StepSample, state: RepoState) -> Similarity:
     "The nearness of a step that got a reply."
     if not sample.checked:
         if sample.truncated:
-            return Near(0, "the reply was cut off")
+            return Similarity(0, "the reply was cut off")
         if not sample.reply or not sample.reply.content.strip():
-            return Near(0, "the reply is empty")
+            return Similarity(0, "the reply is empty")
     if sample.is_exact:
-        return Near(1, "makes the same calls")
-    mine = []
+        return Similarity(1, "makes the same calls")
+    candidate = []
     for checked in sample.checked:
-        actions = call_actions(checked.call, scene.meanings)
+        actions = call_actions(checked.call, state.meanings)
         worth = _worth(checked, sample)
-        mine += actions if worth == 1 else [replace(one, worth=min(worth, one.worth)) for one in actions]
-    theirs = scene.actions(sample.source.position)
-    return step_nearness(_without_defaults(merged(mine), sample), _without_defaults(theirs, sample), scene)
+        candidate += actions if worth == 1 else [replace(one, worth=min(worth, one.worth)) for one in actions]
+    reference = state.actions(sample.source.position)
+    return step_similarity(_without_defaults(merged(candidate), sample), _without_defaults(reference, sample), state)
 
 # %% ../../../nbs/evaluator/actions/08_scorer.ipynb #160d4671
 class ActionResult(Struct, gc=False):
@@ -105,8 +105,8 @@ class ActionScore(Scorer):
         self.run = run
 
     @cached_property
-    def _scene(self) -> Scene:
-        return Scene(Trajectory("", []), Meanings(*self.run.manifest.actions))
+    def _state(self) -> RepoState:
+        return RepoState(Trajectory("", []), Meanings(*self.run.manifest.actions))
 
     def scored_by(self) -> dict[str, str]:
         own = self.run.manifest.actions
@@ -116,10 +116,10 @@ class ActionScore(Scorer):
         status = reference_status(sample.trajectory.messages, sample.source.position)
         result = ActionResult(sample.trajectory_id, sample.step, sample.key, status)
         if sample.replied and self.run.has_reference:
-            if self._scene.trajectory is not sample.trajectory:
-                self._scene = Scene(sample.trajectory, self._scene.meanings)
-            self._scene.position = sample.source.position
-            found = score_step(sample, self._scene)
+            if self._state.trajectory is not sample.trajectory:
+                self._state = RepoState(sample.trajectory, self._state.meanings)
+            self._state.position = sample.source.position
+            found = score_step(sample, self._state)
             result.action_score = round(found.score, 4)
             result.action_level = found.level
             result.action_reason = one_line(found.reason, 200)
@@ -134,7 +134,7 @@ class ActionScore(Scorer):
         table = to_frame(read_lines(folder / "action_results.jsonl", ActionResult), ActionResult).set_index("key")
         if run.has_reference and len(table):
             keep = folder == run.folder.path  # Not if the run is only graded again to be read.
-            table[list(POLICIES)] = policy_scores(run.testset, self._scene.meanings, self.identity, keep)
+            table[list(POLICIES)] = policy_scores(run.testset, self._state.meanings, self.identity, keep)
         table["group"] = table["trajectory_id"].map({one.id: one.group for one in run.testset.entries.values()})
         table["status"] = np.where(table["action_score"].notna(), "scored", "unjudged")
         return table.rename(columns={"action_reason": "action.reason"})

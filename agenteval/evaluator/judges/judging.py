@@ -26,14 +26,14 @@ from ...inference.client import Client
 from ...inference.collect import origin_of
 from ...inference.prices import total_cost
 from ...inference.resume import Learned
-from ...inference.tasks.attempts import call_user
-from ...inference.tasks.task import Attempt, Task
 from ...metric import Metric, dollars, rate
 from ...records import Origin, Trajectory, digest
 from ...serving.checkpoint import Checkpoint
 from ...serving.model import Endpoint
 from ...store.folder import JudgeRecord, Manifest, calibration_path, difference, read_versioned
 from ...store.stored import StoredRun
+from ...tasks.attempts import call_user
+from ...tasks.task import Attempt, Task
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #6618a78d
 KINDS: dict[str, Unit] = {"llm_msg": "step", "llm_req": "request", "outcome": "attempt"}
