@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo explore test lint export site docs serve-docs bench distill demo-replies
+.PHONY: install demo explore test test-quick lint export site docs serve-docs bench distill demo-replies
 
 install: .venv/.installed
 
@@ -27,6 +27,10 @@ explore: .venv/.dev
 test: .venv/.dev
 	$(BIN)/pytest -n 2
 	$(BIN)/nbdev-test --n-workers 2
+
+# Leaves out the notebooks, and the tests that tests/conftest.py lists as slow.
+test-quick: .venv/.dev
+	$(BIN)/pytest -n 2 -m "not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 
 # %% ../nbs/00_api.ipynb #2bda1819
 if TYPE_CHECKING:
+    from agenteval.analysis.run import Run as Run
     from agenteval.errors import AgentEvalError as AgentEvalError
     from agenteval.errors import InputError as InputError
     from agenteval.evaluator.checks import check as check
@@ -24,13 +25,15 @@ if TYPE_CHECKING:
     from agenteval.evaluator.judges.judge import outcome_judge as outcome_judge
     from agenteval.evaluator.judges.verdicts import Verdict as Verdict
     from agenteval.evaluator.judges.verdicts import parse_verdict as parse_verdict
-    from agenteval.evaluator.scorer import Score as Score
+    from agenteval.evaluator.registry import register_scorer as register_scorer
     from agenteval.evaluator.scorer import Scorer as Scorer
     from agenteval.formats.dataset import Dataset as Dataset
     from agenteval.formats.dataset import load_trajectories as load_trajectories
+    from agenteval.formats.own_formats import register_format as register_format
     from agenteval.inference.imported import Predictions as Predictions
     from agenteval.inference.imported import Recorded as Recorded
     from agenteval.metric import Metric as Metric
+    from agenteval.records import Score as Score
     from agenteval.serving.checkpoint import Checkpoint as Checkpoint
     from agenteval.serving.checkpoint import serve as serve
     from agenteval.serving.model import Endpoint as Endpoint
@@ -52,7 +55,6 @@ if TYPE_CHECKING:
     from agenteval.workflows.evaluate import evaluate as evaluate
     from agenteval.workflows.harbor import load_harbor_job as load_harbor_job
     from agenteval.workflows.harbor import run_harbor as run_harbor
-    from agenteval.workflows.run import Run as Run
     from agenteval.workflows.run import TaskReport as TaskReport
     from agenteval.workflows.run import load_run as load_run
     from agenteval.workflows.run_tasks import run_task_eval as run_task_eval

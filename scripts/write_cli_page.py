@@ -20,6 +20,7 @@ description: Every command and flag
 | 2 | bad input or usage, or too little for `--fail_if_worse_than` to decide on |
 | 3 | a regression under `--fail_if_worse_than` |
 | 130 | interrupted. The same command resumes |
+| 141 | the program that read the output stopped reading, as `head` does |
 """
 
 

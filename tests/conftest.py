@@ -1,10 +1,8 @@
 import os
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import TOOLS, call, lines, save, says, trajectory
+from helpers import TOOLS, call, install_fake_vllm, save, says, trajectory
 from hypothesis import HealthCheck, settings
 
 import agenteval as ae
@@ -16,6 +14,43 @@ settings.register_profile(
     "seeded", derandomize=True, suppress_health_check=quiet, deadline=None, max_examples=150, database=None
 )
 settings.load_profile("seeded")
+
+# What `make test-quick` leaves out, to stay under 3 minutes on 2 cores: whole files, then single tests.
+SLOW = """
+    test_docs.py
+    test_faults.py
+    test_format_v1_e03aa56.py
+    test_format_v1_functions.py
+    test_harbor.py
+    test_many_runs.py
+    test_pages.py
+    test_ray.py
+    test_real_likelihood.py
+    test_real_vllm.py
+    test_repositories.py
+    test_sandbox.py
+    test_ssh.py
+    test_statistics.py
+    test_suites.py
+    test_templates.py
+    test_training_loop.py
+
+    test_a_sweep_goes_in_order_survives_a_failure_and_skips_what_is_done
+    test_huge_deep_and_odd_input_is_scored
+    test_the_ceiling_stays_out_of_the_ranking
+    test_the_command_with_both_judges_and_a_replay_beside_it
+    test_the_demo_has_a_winner_and_a_floor_everywhere
+    test_the_demos_folder_has_a_verdict_for_each_kind
+    test_the_explorer_in_jupyterlab
+    test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once
+""".split()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name in SLOW or item.originalname in SLOW:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -64,15 +99,4 @@ def five_steps(tmp_path):
 @pytest.fixture
 def fake_vllm(tmp_path, monkeypatch):
     """Puts a stand-in for `vllm` on the PATH."""
-    folder = tmp_path / "bin"
-    folder.mkdir()
-    script = Path(__file__).with_name("fake_vllm.py")
-    (folder / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" "{folder}" "$@"\n')
-    (folder / "vllm").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-
-    def recorded(name):
-        return lambda: lines(folder / name) if (folder / name).exists() else []
-
-    return SimpleNamespace(folder=folder, starts=recorded("starts.jsonl"), requests=recorded("requests.jsonl"))
+    return install_fake_vllm(tmp_path / "bin", monkeypatch)

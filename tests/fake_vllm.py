@@ -1,12 +1,14 @@
 """Stands in for `vllm serve`: starts a worker, records its start, and answers with a Read call.
 
 Files in the model's folder steer it: `crash` (exit at start), `hang` (never listen), `slow` (seconds a reply),
-`die_after` (exit after that many replies), `reply` (the path to read), `answer` (words instead) and
-`skill` (for a likelihood).
+`die_after` (exit after that many replies), `reply` (the path to read), `answer` (words instead),
+`skill` (for a likelihood), `prompt_tokens` (the count that it reports) and `fails` (a pattern of last messages that
+get a server error).
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -57,10 +59,15 @@ class Handler(BaseHTTPRequestHandler):
         folder = adapters.get(request["model"], model)
         with (records / "requests.jsonl").open("a") as requests:
             print(json.dumps([folder.name, request["messages"][-1]["content"]]), file=requests)
+        if (pattern := setting(folder, "fails", "")) and re.search(pattern, request["messages"][-1]["content"]):
+            return self.send(500, {"error": {"message": "The engine is busy."}})
         function = {"name": "Read", "arguments": json.dumps({"path": setting(folder, "reply", "a")})}
         message = {"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]}
         message = {"role": "assistant", "content": words} if (words := setting(folder, "answer", "")) else message
-        self.send(200, {"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+        body = {"choices": [{"message": message, "finish_reason": "tool_calls"}]}
+        if counted := setting(folder, "prompt_tokens", ""):
+            body["usage"] = {"prompt_tokens": int(counted), "completion_tokens": 10}
+        self.send(200, body)
 
     def log_message(self, *_):
         pass

@@ -4,8 +4,10 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -79,9 +81,12 @@ def program(name):
 
 
 def shared(name):
-    path = Path(__file__).resolve().parents[2] / "shared" / name
-    need(path.exists(), f"needs the real data in ../shared/{name}")
-    return path
+    """Real data from beside the clone. The test skips if that whole folder is absent, and fails if only this is."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("needs the real data in ../shared")
+    assert (folder / name).exists(), f"../shared has no {name}"
+    return folder / name
 
 
 def until(condition, seconds=60):
@@ -107,6 +112,21 @@ def checkpoint(folder, weights=b"12345678", template="{{ tools }}<tool_call>", *
     (folder / "config.json").write_text(json.dumps({"model_type": "llama", "max_position_embeddings": 8192, **config}))
     (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
     return folder
+
+
+def install_fake_vllm(folder, monkeypatch):
+    """Puts a stand-in for `vllm` in a new folder on the PATH, and gives what it records."""
+    folder.mkdir()
+    script = Path(__file__).with_name("fake_vllm.py")
+    (folder / "vllm").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" "{folder}" "$@"\n')
+    (folder / "vllm").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+    def recorded(name):
+        return lambda: lines(folder / name) if (folder / name).exists() else []
+
+    return SimpleNamespace(folder=folder, starts=recorded("starts.jsonl"), requests=recorded("requests.jsonl"))
 
 
 def verdict(score, reason="Scripted.", **scores):

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import shutil
 import signal
@@ -11,7 +12,7 @@ from helpers import checkpoint, gone, until
 
 import agenteval as ae
 from agenteval.serving import families, probe
-from agenteval.serving.host import GUARD
+from agenteval.serving.host import GUARD, Host
 
 
 def after(arguments, flag):
@@ -61,14 +62,80 @@ def test_other_weights_never_reuse_or_replace_replies(tmp_path, five_steps, fake
     assert Path("results/infer_out/checkpoint-500.jsonl").read_bytes() == stored and len(fake_vllm.starts()) == 1
 
 
-@pytest.mark.parametrize("words", ["--config serve.yaml", "--config=serve.yaml"])
-def test_a_run_that_reuses_replies_says_that_a_config_file_is_unread(tmp_path, five_steps, fake_vllm, cli, words):
-    model = checkpoint(tmp_path / "model")
-    command = ["run", "--model_path", model, "--data_path", five_steps, "--output_dir", "out", "--vllm_args", words]
-    for _ in range(2):
-        done = cli(*command)
-        assert done.status == 0 and "--config is not read" in " ".join((done.out + done.err).split())
+@pytest.mark.parametrize(
+    "words", ["--config serve.yaml", "--config=serve.yaml", "--tool-parser-plugin serve.yaml", "--x.file serve.yaml"]
+)
+def test_a_changed_file_that_vllm_reads_is_another_run(tmp_path, five_steps, fake_vllm, words):
+    model = ae.Checkpoint(checkpoint(tmp_path / "model"), vllm_args=words)
+    Path("serve.yaml").write_text("dtype: half")
+    ae.evaluate(five_steps, model)
+    ae.evaluate(five_steps, model)
+    Path("serve.yaml").write_text("dtype: float")
+    with pytest.raises(ae.InputError, match=r"other settings.*vllm_args"):
+        ae.evaluate(five_steps, model)
     assert len(fake_vllm.starts()) == 1
+
+
+def test_changed_vllm_args_are_another_run_unless_they_are_harmless(tmp_path, five_steps, fake_vllm):
+    def evaluate(words):
+        return ae.evaluate(five_steps, ae.Checkpoint(model, vllm_args=words))
+
+    model, thinking = checkpoint(tmp_path / "model"), "--default-chat-template-kwargs.enable_thinking"
+    evaluate(f"{thinking} true")
+    evaluate(f"--max_num_seqs=4 {thinking} true --gpu-memory-utilization 0.5 -pp 1 --no-enforce-eager")
+    for other in (f"{thinking} false", "", f"{thinking} true --a-flag-of-a-later-release"):
+        with pytest.raises(ae.InputError, match=r"other settings.*default-chat-template-kwargs"):
+            evaluate(other)
+    assert len(fake_vllm.starts()) == 1
+
+
+def recorded(words):
+    return ae.Checkpoint("model", vllm_args=words).origin().settings
+
+
+def test_each_vllm_setting_has_one_record_whatever_its_spelling(tmp_path):
+    checkpoint(tmp_path / "model")
+    settings = [
+        [
+            """--speculative-config '{"method": "ngram", "n": {"k": 2}}'""",
+            """--speculative_config='{"n":{"k":2},"method":"ngram"}'""",
+            "-sc.method ngram --speculative-config.n.k=2",
+        ],
+        ["--speculative-config.method ngram"],
+        ["-O3", "-O 3", "-O=3", "--optimization-level 3"],
+        ["--seed 1 --trust-remote-code", "--trust_remote_code --seed=1"],
+        ["--seed 1 --no-trust-remote-code"],
+        ["--seed -1"],
+        ["--seed 1 --seed 2"],
+        ["--seed 2 --seed 1"],
+        ["--seed 1 2"],
+    ]
+    records = [{recorded(words)["vllm_args"] for words in spellings} for spellings in settings]
+    assert all(len(one) == 1 for one in records) and len(set.union(*records)) == len(settings)
+
+
+def test_vllm_values_are_not_recorded_and_the_precision_is(tmp_path):
+    checkpoint(tmp_path / "model")
+    assert recorded("--max-num-seqs 4 -tp 2 --enforce-eager") == recorded("") and "vllm_args" not in recorded("")
+    assert recorded("-q fp8") == recorded("") | {"precision": "--quantization fp8"}
+    settings = recorded("""--loader '{"not-for-logs": "not-for-logs"}' --other.not-for-logs=not-for-logs""")
+    assert "--loader" in settings["vllm_args"] and "not-for-logs" not in json.dumps(settings)
+
+
+def test_a_file_for_vllm_is_read_on_the_checkpoints_host(tmp_path):
+    class Elsewhere(Host):
+        def ask(self, question, *arguments):
+            with contextlib.chdir(tmp_path / "elsewhere"):
+                return question(*arguments)
+
+    checkpoint(tmp_path / "elsewhere/model")
+    model = ae.Checkpoint("model", host=Elsewhere(), vllm_args="--config serve.yaml")
+    Path("elsewhere/serve.yaml").write_text("seed: 1")
+    first = model.origin().settings
+    Path("serve.yaml").write_text("seed: 2")
+    assert model.origin().settings == first
+    Path("elsewhere/serve.yaml").write_text("seed: 2")
+    assert model.origin().settings != first
 
 
 @pytest.mark.parametrize(
@@ -102,7 +169,7 @@ def test_without_vllm_or_a_parser_it_says_what_to_do(tmp_path, five_steps, monke
     plain = checkpoint(tmp_path / "plain", template="{{ messages }}")
     with pytest.raises(ae.InputError, match="tool_call_parser="):
         ae.evaluate(five_steps, ae.Checkpoint(plain))
-    assert "ignores tools" in ae.Checkpoint(plain, tool_call_parser="hermes").origin().warnings[-1]
+    assert ae.Checkpoint(plain, tool_call_parser="hermes").origin().notices[-1].code == "template_ignores_tools"
 
 
 def test_a_missing_shard_or_tokenizer_is_unfinished(tmp_path):

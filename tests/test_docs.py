@@ -1,9 +1,13 @@
-"""Every key that a user can script against has a definition on a metric page."""
+"""Every key that a user can script against has a definition on a metric page, and every public name has help."""
 
+import ast
+import inspect
 import json
 import re
+import textwrap
 from pathlib import Path
 
+import pytest
 from helpers import DEMO, verdict
 
 import agenteval as ae
@@ -38,3 +42,15 @@ def test_every_key_is_defined():
 def test_every_public_name_is_listed():
     page = "".join(json.loads((NBS / "00_api.ipynb").read_text())["cells"][0]["source"])
     assert [name for name in dir(ae) if f"`{name}`" not in page] == ["__version__"]
+
+
+@pytest.mark.parametrize("name", [name for name in dir(ae) if name != "__version__"])
+def test_help_explains_each_parameter_and_has_an_example(name):
+    public = getattr(ae, name)
+    text, _, example = inspect.cleandoc(public.__doc__).partition("\nExample:\n")
+    is_error = inspect.isclass(public) and issubclass(public, Exception)  # It takes whatever `Exception` does.
+    parameters = [] if is_error else inspect.signature(public).parameters.values()
+    named = {one.name for one in parameters if not one.name.startswith("_") and one.kind is not one.VAR_KEYWORD}
+    explained = set(re.findall(r"^    \*{0,2}(\w+): \S", text.partition("\nArgs:\n")[2], re.MULTILINE))
+    assert named - explained == set()
+    assert ast.parse(textwrap.dedent(example)).body, "The docstring must end with an `Example:` that is Python."

@@ -1,15 +1,13 @@
 """A folder that release 0.1.0 wrote with a user's own functions. It is never regenerated; see `released_program.py`."""
 
-import csv
 import json
-import re
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
 import pytest
 import released_program as program
-from helpers import lines
+from frozen import assert_includes, contents, layout, leaves
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
@@ -69,28 +67,16 @@ def fresh(tmp_path_factory):
     return root / "results"
 
 
-def leaves(value, path=()):
-    """Each value inside some JSON, with the keys and indexes that lead to it."""
-    if not value or not isinstance(value, dict | list):
-        yield path, value
-        return
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-        yield from leaves(inner, (*path, key))
-
-
 def assert_whole(run):
     released = json.loads((FROZEN / run.name / "summary.json").read_bytes())
     assert released.keys() <= run.summary.keys()
     assert [one["steps"] for one in run.summary["failures"]] == [one["steps"] for one in released["failures"]]
-    free = [("failures",), ("warnings",), ("versions", "agenteval"), ("intervals",)]
+    free = [("format_version",), ("failures",), ("warnings",), ("versions", "agenteval"), ("intervals",)]
     free.append(("metrics", "checks.history_length", "caveats"))  # A plain number now says which way it is taken.
     expected = {path: value for path, value in leaves(released) if not any(path[:n] in free for n in (1, 2, 3))}
     assert released["intervals"].keys() <= run.summary["intervals"].keys()  # They are computed by today's method.
     expected = {path: value for path, value in expected.items() if not str(path[-1]).endswith(("_low", "_high"))}
-    given = dict(leaves(run.summary))
-    assert {path: given.get(path, "absent") for path in expected} == {
-        path: pytest.approx(value) if isinstance(value, float) else value for path, value in expected.items()
-    }
+    assert_includes(run.summary, expected)
 
     assert list(run.steps.outcome) == OUTCOMES[run.name]
     for (name, table), columns in COLUMNS.items():
@@ -102,9 +88,6 @@ def assert_whole(run):
 
 
 def test_every_run_opens_whole_twice_and_no_file_changes():
-    def contents(root):
-        return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
-
     for name in [*OUTCOMES] * 2:
         assert_whole(ae.load_run("results", name))
     assert contents(Path("results")) == contents(FROZEN)
@@ -145,20 +128,6 @@ def test_the_same_program_buys_no_reply_attempt_or_verdict():
 def test_a_new_run_can_be_compared_with_an_old_one(fresh, name, metrics):
     table = ae.compare(ae.load_run("results", name), ae.load_run(fresh, name), metrics=metrics)
     assert list(table.difference) == [0] * len(metrics) and (table.shared > 0).all()
-
-
-def layout(root):
-    """Each file's name, and each key or column in it. Times and hashes in names are left out."""
-    found = set()
-    for path in (path for path in root.rglob("*") if path.is_file()):
-        name, keys = re.sub(r"\d{8}T[\d.]+Z|[0-9a-f]{16,}", "*", path.relative_to(root).as_posix()), []
-        if path.suffix == ".csv":
-            keys = [(column,) for column in next(csv.reader(path.read_text("utf-8-sig").splitlines()))]
-        elif path.suffix in (".json", ".jsonl"):
-            value = lines(path) if path.suffix == ".jsonl" else json.loads(path.read_bytes())
-            keys = [tuple(key for key in place if isinstance(key, str)) for place, _ in leaves(value)]
-        found |= {(name,), *((name, *key[: depth + 1]) for key in keys for depth in range(len(key)))}
-    return found
 
 
 def test_every_released_file_and_key_is_still_written(fresh):

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import random
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -14,8 +16,11 @@ from hypothesis import strategies as st
 import agenteval as ae
 from agenteval.evaluator.judges.verdicts import read_scores
 from agenteval.formats import json as json_files
+from agenteval.formats import registry
 from agenteval.formats.messages import read_call
+from agenteval.formats.own_formats import register_format
 from agenteval.formats.text_calls import parse_text_calls
+from agenteval.notices import WORDING, as_notices
 from agenteval.records import Message
 
 
@@ -70,8 +75,8 @@ def test_a_log_folder_with_sub_agents_other_models_and_other_files():
     Path("logs/sessions-index.json").write_text('{\n"version": 1\n}')
     [read] = ae.Dataset("logs", reference_model="OPUS", system_prompt="Be brief.").read(notes := Counter())
     assert (read.id, read.steps, read.messages[0].content, len(read.tools)) == ("session", [0], "Be brief.", 18)
-    skipped = {note.split()[0]: count for note, count in notes.items() if "skipped" in note}
-    assert skipped == {"repeated": 1, "log": 3, "logs": 1, "files": 1, "trajectories": 1}
+    skipped = {"repeated_lines": 1, "subagent_lines": 3, "logs_without_steps": 1, "unknown_files": 1, "other_model": 1}
+    assert {one.code: one.count for one in as_notices(notes)} == skipped | {"preset_tools": 2}
 
 
 ROWS = [trajectory(name, [call("Read", path="中")], "Done.") for name in "ab"]
@@ -221,9 +226,10 @@ def test_an_extra_message_does_not_hide_the_rest_of_a_leak(cli, tmp_path):
     assert "t: 6 of 6 steps" in cli("inspect", save(tmp_path / "test.jsonl", [row]), "--train_data", train).out
 
 
-def test_settings_that_the_data_overrules_are_counted(capsys):
+def test_settings_that_the_data_overrules_are_counted(caplog):
     ae.load_trajectories(DEMO, system_prompt="Be brief.", tools="claude-code", limit=2)
-    assert "in place of --system_prompt: 2" in (said := capsys.readouterr().err) and "in place of --tools: 2" in said
+    counts = {record.notice.code: record.notice.count for record in caplog.records}
+    assert counts == {"own_tools_kept": 2, "own_system_prompt_kept": 2}
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -233,3 +239,93 @@ def test_null_padding_goes_whichever_call_shows_the_sign(order):
     tools = [tool("Open", ["path"], limit={"type": "integer"})]
     [read] = ae.load_trajectories([{"tools": tools, "messages": [{"role": "user", "content": "Go."}, *said]}])
     assert [read_call(one.tool_calls[0]).arguments for one in read.messages[1:]] == [{"path": "a"}] * 2
+
+
+def test_every_note_is_worded():
+    source = "".join(path.read_text("utf-8") for path in Path(ae.__file__).parent.rglob("*.py"))
+    pairs = re.findall(r'\bNote\("(\w+)"(?: if .*? else "(\w+)")?', source)
+    codes = {code for pair in pairs for code in pair if code}
+    assert len(codes) > 50 and codes <= WORDING.keys()
+
+
+@pytest.fixture
+def formats():
+    """The registry, which is put back as it was after the test."""
+    before = dict(registry.FORMATS)
+    yield registry.FORMATS
+    registry.FORMATS.clear()
+    registry.FORMATS.update(before)
+
+
+def read_quiz(row):
+    return [{"role": "user", "content": row["History"]}, {"role": "assistant", "content": row["answer"]}]
+
+
+QUIZ = [{"History": "Who won in 1066?", "answer": "William.", "quiz": 1}]
+TALK = [{"talk": 1}, {"who": "user", "said": "Hello"}, {"who": "assistant", "said": "Hi."}]
+TALK_FORMAT = """
+from agenteval.formats.own_formats import register_format
+
+def talk(lines):
+    return [{"role": line["who"], "content": line["said"]} for line in lines if "who" in line]
+
+register_format("talk", lambda first: "talk" in first, talk, log=True)
+"""
+
+
+def test_a_row_format_from_outside_is_detected_among_others(formats, cli):
+    register_format("quiz", lambda row: "quiz" in row, read_quiz, refines="swe-agent")
+    data = save(Path("mixed.jsonl"), [*QUIZ, *ROWS[:1]])
+    assert ae.load_trajectories(data)[0].messages == [Message(**one) for one in read_quiz(QUIZ[0])]
+    assert ae.evaluate(data, ae.Recorded()).summary["steps"]["scored"] == 3
+    assert cli("run", "--recorded", "--data_path", data, "--output_dir", "out").status == 0
+    assert ae.load_run("out").summary["steps"]["scored"] == 3
+    assert "1 steps" in cli("inspect", save(Path("quiz.jsonl"), QUIZ), "--format", "quiz").out
+
+
+def test_a_log_format_from_outside_is_registered_by_a_file(formats, cli):
+    Path("formats.py").write_text(TALK_FORMAT)
+    Path("logs").mkdir()
+    save(Path("logs/talk.jsonl"), TALK)
+    save(Path("logs/rows.jsonl"), ROWS[:1])
+    assert "no known format" in cli("inspect", "logs").out
+    assert "2 trajectories" in cli("inspect", "logs", "--format", "formats.py").out
+    assert "1 steps" in cli("inspect", save(Path("headless.jsonl"), TALK[1:]), "--format", "formats.py:talk").out
+    assert list(ae.evaluate("logs/talk.jsonl", ae.Recorded()).steps.trajectory_id) == ["talk"]
+
+
+def test_a_row_that_two_formats_claim_names_both(formats):
+    register_format("reversed", lambda row: "flipped" in row, lambda row: row | {"messages": row["messages"][::-1]})
+    rows = [{"flipped": True, "messages": read_quiz(QUIZ[0])[::-1]}]
+    with pytest.raises(ae.InputError, match=r"Row 1: .*openai and reversed.*`format=`"):
+        ae.load_trajectories(rows)
+    [named] = ae.load_trajectories(rows, format="reversed")
+    register_format("reversed", lambda row: "flipped" in row, lambda row: row["messages"][::-1], refines=["openai"])
+    assert ae.load_trajectories(rows)[0].messages == named.messages and named.messages[0].role == "user"
+    register_format("lines", lambda first: "flipped" in first, list, log=True)
+    with pytest.raises(ae.InputError, match=r"Row 1: .*lines and reversed"):
+        ae.load_trajectories(rows)
+
+
+def test_mistakes_in_a_format_are_named(formats):
+    for name, refines, said in [("openai", (), "built-in"), ("a.py:b", (), "letters"), ("a", "opnai", "refines")]:
+        with pytest.raises(ae.InputError, match=said):
+            register_format(name, bool, read_quiz, refines=refines)
+    register_format("quiz", lambda row: row["quiz"], read_quiz)
+    with pytest.raises(ae.InputError, match="Row 1: the detect function of the format quiz raised KeyError"):
+        ae.load_trajectories(ROWS)
+
+
+@pytest.mark.parametrize("folder", ["formats", "logs", "claude-code", "opus-testset.jsonl"])
+def test_the_order_of_the_registry_changes_nothing(formats, monkeypatch, folder):
+    def read():
+        return list(ae.Dataset(shared(f"data/{folder}"), keep_copies=True).read(notes := Counter())), notes
+
+    expected = read()
+    for seed in range(3):
+        seeded = random.Random(seed)
+        for name in seeded.sample(sorted(formats), len(formats)):
+            formats[name] = formats.pop(name)[::-1]
+        inner = registry._ROW_FORMATS
+        monkeypatch.setattr(registry, "_ROW_FORMATS", seeded.sample(inner, len(inner)))
+        assert expected[0] and read() == expected

@@ -184,7 +184,7 @@ def test_a_wrong_key_keeps_the_earlier_judge_and_is_never_stored(cli, five_steps
 def test_the_environments_key_stays_with_its_own_judge(monkeypatch):
     for part, value in {"MODEL": "ours", "URL": "http://127.0.0.1:9/v1", "KEY": "team-key"}.items():
         monkeypatch.setenv(f"AGENTEVAL_JUDGE_{part}", value)
-    assert ae.Judge("ours")._model.key == "team-key" and ae.Judge("openai/gpt-5")._model.key is None
+    assert ae.Judge("ours").resolved_model.key == "team-key" and ae.Judge("openai/gpt-5").resolved_model.key is None
 
 
 def test_costs_are_known_only_with_a_price_and_usage(five_steps):

@@ -248,19 +248,20 @@ def test_an_unknown_file_says_what_it_saw_and_takes_a_reader(cli):
         ae.load_trajectories("logs", format=lambda row: row["x"])
 
 
-def test_a_binary_file_is_named_for_what_it_is():
+def test_a_binary_file_is_refused_with_its_start_and_what_we_read():
     zipfile.ZipFile("a.xlsx", "w").writestr("a", "b")
     Path("b.parquet").write_bytes(shared("data/logs/tau-bench.parquet").read_bytes()[:-100])
     Path("c.parquet").write_text("version https://git-lfs.github.com/spec/v1\n")
     Path("d.bin").write_bytes(bytes([7, 0, 0, 0, 0, 0, 200]))
     for name, said in {
-        "a.xlsx": "Excel",
+        "a.xlsx": "a.xlsx: it starts with b.PK.*JSONL.*Parquet",
         "b.parquet": "damaged Parquet",
-        "c.parquet": "LFS",
-        "d.bin": "binary",
+        "d.bin": "d.bin: it starts with",
     }.items():
         with pytest.raises(ae.InputError, match=said):
             list(ae.Dataset(name, skip_bad_lines=True).read(Counter()))
+    with pytest.raises(ae.InputError, match=r"c\.parquet, line 1.*git-lfs"):
+        ae.load_trajectories("c.parquet")
 
 
 def test_a_task_file_in_capitals(cli):

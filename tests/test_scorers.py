@@ -50,8 +50,8 @@ def test_text_calls_are_read_for_both_runs_or_neither():
 
 def test_a_new_built_in_rule_grades_stored_runs_again(monkeypatch):
     answers([call("Read", path="A")], "old")
-    monkeypatch.setattr(rules, "VERSION", "next")
-    monkeypatch.setitem(ae.Equivalence._plain.__globals__["RULES"], "nothing_matters", lambda arguments, tool: {})
+    monkeypatch.setattr(rules.RuleCheck, "version", "next")
+    monkeypatch.setitem(ae.Equivalence.normalize.__globals__["RULES"], "nothing_matters", lambda arguments, tool: {})
     assert ae.load_run("results", "old")["equivalent_match"] == 1
     assert not lines("results/old/rule_check_results.jsonl")[0]["equivalent_match"]
     answers([call("Read", path="A")], "new")

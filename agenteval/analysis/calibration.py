@@ -11,10 +11,10 @@ from typing import Any
 
 import pandas as pd
 
-from .results import Results
-from .tables import plain_rows
+from .run import Run
 from ..errors import InputError
 from ..evaluator.judges.labels import read_label, stored_labels
+from ..evaluator.table import plain_rows
 from ..formats.json import column_name
 from ..formats.sheets import Sheet, read_sheet
 from ..stats.agreement import cohens_kappa
@@ -43,19 +43,19 @@ def sheet_ratings(sheet: Sheet, group: str | None) -> pd.DataFrame:
     return pd.DataFrame(ratings, dtype=object)
 
 # %% ../../nbs/analysis/12_calibration.ipynb #c894483c
-def run_ratings(run: Results, kind: str, labelled_only: bool = False) -> pd.DataFrame:
+def run_ratings(run: Run, kind: str, labelled_only: bool = False) -> pd.DataFrame:
     "The ratings of a run's samples."
     labels = stored_labels(run.stored.folder, kind)
-    table = run.tables[kind]
+    table = run.scores.rows(kind)
     if labelled_only:
         table = table[table["content"].isin(list(labels))]
     rows = []
     for row in plain_rows(table):
-        place = (run.name, *(row[key] for key in ("trajectory_id", "step", "request", "group", "content")))
+        place = (run.name, *(row.get(key) for key in ("trajectory_id", "step", "request", "group", "content")))
         for name in run.stored.manifest.judges[kind].dimensions:
-            judge = row[name if kind == "outcome" else f"{kind}.{name}"]
+            judge = row[f"{kind}.{name}"]
             human = labels.get(row["content"], {}).get(name)
-            rows.append((*place, name, judge, human, row[f"{kind}.reason"]))
+            rows.append((*place, name, judge, human, row[f"{kind}.reason"] or ""))
     columns = "model trajectory_id step request group content dimension judge human reason"
     return pd.DataFrame(rows, columns=columns.split(), dtype=object)
 

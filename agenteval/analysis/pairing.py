@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .estimates import POSITIONS, parts, slice_labels
-from .results import Results
+from .estimates import POSITIONS, has_value, parts, slice_labels
+from .run import Run
 from ..metric import Metric
 from ..records import digest, encode
 from ..stats.intervals import Floats
@@ -37,31 +37,29 @@ class Rows(msgspec.Struct):
     slices: list[Any] = []
 
 
-def _stamp(run: Results, metric: Metric) -> str:
+def _stamp(run: Run, metric: Metric) -> str:
     return digest([metric, run.record.testset.hash, run.record.counts])
 
 
-def _rows(run: Results, metric: Metric, by: str | None) -> Rows:
-    table = run.tables[metric.scorer]
+def _rows(run: Run, metric: Metric, by: str | None) -> Rows:
+    table = run.scores.rows(metric.scorer)
     sums, sizes = parts(metric, table)
-    present = table["status"].isin(("scored", "judged", "unknown")) & table[metric.column].notna()
-    columns = {"group": table["group"].astype(str), "sum": sums, "size": sizes, "present": present}
-    rows = pd.DataFrame(columns | ({"slice": slice_labels(run.tables, table, by)} if by else {}), index=table.index)
-    if run.stored.is_tasks:
+    columns = {"group": table["group"].astype(str), "sum": sums, "size": sizes, "present": has_value(metric, table)}
+    rows = pd.DataFrame(columns | ({"slice": slice_labels(run.scores, table, by)} if by else {}), index=table.index)
+    if keys := run.kind.paired_by(run.stored):
         how = {"group": "first", "sum": "sum", "size": "sum", "present": "any", "slice": "first"}
-        keys = {attempt.trajectory_id: attempt.key for attempt in run.stored.attempts}
         rows = rows.groupby(table["trajectory_id"].map(keys).to_numpy()).agg({key: how[key] for key in rows.columns})
     return Rows(_stamp(run, metric), rows.index.tolist(), *(rows[key].tolist() for key in rows))
 
 # %% ../../nbs/analysis/09_pairing.ipynb #c1234e01
-def keep_rows(run: Results, metric: Metric) -> None:
+def keep_rows(run: Run, metric: Metric) -> None:
     with replacing(run.stored.folder / ".rows.json") as file:
         file.write(encode(_rows(run, metric, None)))
 
 
-def rows_of(run: Results, metric: Metric, by: str | None) -> Rows:
+def rows_of(run: Run, metric: Metric, by: str | None) -> Rows:
     "A run's rows: the stored copy if that will do, and otherwise from its tables."
-    tables_are_open = "tables" in vars(run)
+    tables_are_open = "frames" in vars(run.scores)
     if not by and not tables_are_open:
         with suppress(OSError, msgspec.MsgspecError):
             kept = msgspec.json.decode((run.stored.folder / ".rows.json").read_bytes(), type=Rows)
@@ -86,7 +84,7 @@ Mask = NDArray[np.bool_]
 class AlignedRuns:
     "One metric in several runs, over the union of their rows."
 
-    def __init__(self, runs: list[Results], name: str, by: str | None = None) -> None:
+    def __init__(self, runs: list[Run], name: str, by: str | None = None) -> None:
         self.metrics = [run.declared[name] for run in runs]
         self.metric = max(self.metrics, key=lambda one: (len(one.caveats), not one.is_rate))
         every = [rows_of(run, metric, by) for run, metric in zip(runs, self.metrics, strict=True)]

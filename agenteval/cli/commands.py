@@ -8,41 +8,55 @@ __all__ = ['status_of', 'show', 'finish', 'run', 'tasks', 'compare', 'calibrate'
 # %% ../../nbs/cli/05_commands.ipynb #b60d00d1
 import shlex
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from ..analysis.predictors import replay_beside_tasks
 from ..analysis.recommend import FEW
-from ..analysis.summary import replay_beside_tasks
+from ..analysis.run import Run
 from . import options
 from .flags import as_flags
 from .verdict import check_ahead, conclude, gate, gate_baseline, keep_apart, name_ceiling, named_run, peers
-from ..errors import InputError, excerpt, notify
+from ..errors import InputError, excerpt
 from ..export.mining import mine_steps
 from ..formats.dataset import Dataset
-from ..inference.collect import run_name
 from ..inference.imported import Recorded
-from ..pool import CONCURRENCY
+from ..notices import notify
 from ..serving.checkpoint import Checkpoint
 from ..serving.model import Model
-from ..store.folder import run_names
+from agenteval.spec import (
+    AttemptSpec,
+    HarborSpec,
+    OutputSpec,
+    RequestSpec,
+    RunSpec,
+    SandboxSpec,
+    ScoringSpec,
+    SweepSpec,
+)
+from ..store.folder import RunFolder, run_names
 from ..tasks.agent import agent
-from ..tasks.suites import load_suite, suite_name
+from ..tasks.harness import TaskCollector
+from ..tasks.suites import suite_name
 from ..views.text import side_by_side_text
 from ..workflows import demo as the_demo
 from ..workflows.calibrate import calibrate as calibrate_judge
 from ..workflows.choose import compare as compare_runs
 from ..workflows.choose import recommend
 from ..workflows.convert import write_converted
-from ..workflows.dry_run import plans_text
-from ..workflows.evaluate import dry_plans, evaluate
-from ..workflows.grading import Options, refresh_folder
+from ..workflows.dry_run import planned_requests, plans_text
+from ..workflows.evaluate import replay_job
+from ..workflows.grading import Scoring
 from ..workflows.harbor import load_harbor_job, run_harbor
 from ..workflows.inspection import describe, overlap
 from ..workflows.offline import offline
-from ..workflows.run import Run, gather, load_run, load_runs
-from ..workflows.run_tasks import run_task_eval, task_run_name
-from ..workflows.sweep import Sweep, sweep, sweep_text
+from ..workflows.pipeline import Job, run_pipeline
+from ..workflows.reporting import refresh_folder
+from ..workflows.run import gather, load_run, load_runs
+from ..workflows.run_tasks import ready_tasks, run_task_eval, task_run_name
+from ..workflows.sweep import SWEEP_SETTINGS, Sweep, sweep, sweep_text
 from ..workflows.verify import verify_tasks
 
 # %% ../../nbs/cli/05_commands.ipynb #2e24aa25
@@ -61,7 +75,7 @@ def show(run: Run) -> int:
 def _judge_command(flags: Namespace, run: Run) -> str:
     given = {"output_dir": flags.output_dir, "name": run.name, "eval_type": flags.eval_type}
     words = [f"--{flag}={value}" for flag, value in given.items()]
-    judge = options.pick(flags, "judge_url judge_context judge_output_length judge_price")
+    judge = {name: vars(flags)[name] for name in ("judge_url", "judge_context", "judge_output_length", "judge_price")}
     judge["model"] = flags.model or ("YOUR_JUDGE" if flags.judge_url else "openai/gpt-5")
     if flags.judge_language != "en":
         judge["judge_language"] = flags.judge_language
@@ -72,7 +86,7 @@ def _judge_command(flags: Namespace, run: Run) -> str:
     return shlex.join(["agenteval", "run", *words])
 
 # %% ../../nbs/cli/05_commands.ipynb #40221436
-def finish(flags: Namespace, runs: list[Run], grading: Options, baseline: Run | None) -> int:
+def finish(flags: Namespace, runs: list[Run], lacking: str | None, baseline: Run | None) -> int:
     "Rank the runs that were made, apply the gate, and say what was left undone."
     name_ceiling(flags)
     folder = load_runs(runs[-1].output_dir)
@@ -80,35 +94,23 @@ def finish(flags: Namespace, runs: list[Run], grading: Options, baseline: Run | 
     both = replay_beside_tasks([run.record for run in folder])
     if any(runs[-1].name in (row["model"], row["task_run"]) for row in both):
         print(side_by_side_text(both), end="\n\n")
-    if grading.lacking:
-        for run in runs:
-            notify(f"{grading.lacking} To add the verdicts to the stored replies:\n  {_judge_command(flags, run)}")
+    for run in runs if lacking else ():
+        notify("judge_command", reason=lacking, command=_judge_command(flags, run))
     runs = [run for run in runs if not run.record.dropped]
-    return max(int(bool(grading.lacking)), gate(baseline, runs, flags.primary_metric) if baseline else 0)
+    return max(int(bool(lacking)), gate(baseline, runs, flags.primary_metric) if baseline else 0)
 
 # %% ../../nbs/cli/05_commands.ipynb #1bacb8d8
-def _sweep(flags: Namespace, grading: Options, baseline: Run | None) -> int:
-    given = flags.suite if flags.command == "tasks" else flags.data_path
+def _sweep(flags: Namespace, scoring: Scoring, given: str | None, data: Dataset | None, baseline: Run | None) -> int:
     if not flags.model_dir or not given or flags.dry_run:
         raise InputError("A sweep needs --model_dir, and --data_path or --suite. It has no --dry_run.")
-    settings = options.pick(
-        flags, "name eval_type concurrency overwrite watch watch_timeout ray gpus_per_model early_stop"
-    )
-    settings["report_to"] = flags.report_to
-    settings |= {"judge": grading.judge, "metric": flags.primary_metric, "checkpoints": flags.checkpoints or "all"}
-    if flags.command == "tasks":
-        data, dataset = given, None
-        settings |= options.pick(flags, "trials max_steps limit allow_unsandboxed_commands allow_setup_network")
-        settings["tasks"] = True
-    else:
-        data = dataset = options.dataset(flags, given)
-        settings |= options.pick(flags, "actions parse_text_calls on_overflow")
-    check_ahead(flags, grading, dataset)
-    done = sweep(data, Checkpoint(flags.model_dir, **options.serving(flags)), flags.output_dir, **settings)
+    settings = options.settings(flags, SweepSpec, *SWEEP_SETTINGS) | {"judge": scoring.spec.judge, "plot": False}
+    training = Checkpoint(flags.model_dir, **options.serving(flags))
+    done = sweep(data or given, training, flags.output_dir, metric=flags.primary_metric, tasks=not data, **settings)
     statuses = [show(run) if len(done.runs) <= 3 else status_of(run) for run in done]
     flags.plot = True
     print(as_flags(sweep_text(done, flags.primary_metric)), end="\n\n")
-    return max([*statuses, int(bool(done.failures)), finish(flags, done.runs, grading, baseline) if done.runs else 1])
+    last = finish(flags, done.runs, scoring.lacking, baseline) if done.runs else 1
+    return max([*statuses, int(bool(done.failures)), last])
 
 
 def _is_sweep(flags: Namespace) -> bool:
@@ -119,50 +121,48 @@ def _no_candidate(flags: Namespace, advice: str) -> InputError:
     return InputError(f"{advice} (--model names the judge.)" if flags.model else advice)
 
 
-def run(flags: Namespace) -> int:
-    "`agenteval run`"
-    baseline = gate_baseline(flags)
-    judged = Options(eval_type=flags.eval_type).kinds or flags.model
-    grading = Options(eval_type=flags.eval_type, judge=options.judge(flags) if judged else None)
-    if _is_sweep(flags):
-        return _sweep(flags, grading, baseline)
-    candidate = options.candidate(flags)
-    if flags.data_path and candidate is None:
+def _replay_jobs(flags: Namespace, data: Dataset | None, spec: RunSpec) -> list[Job]:
+    candidate, names, root = options.candidate(flags), [flags.name], Path(flags.output_dir).expanduser()
+    if data and candidate is None:
         raise _no_candidate(
             flags, "Give a candidate: --model_path, --model_dir, --endpoint, --predictions or --recorded."
         )
-    data = options.dataset(flags, flags.data_path) if flags.data_path else None
-    names = [flags.name]
     if not data and not flags.name and isinstance(candidate, Recorded | None):
-        candidate = None
-        names = run_names(Path(flags.output_dir).expanduser()) or names
-    check_ahead(flags, grading, data)
-    if data and candidate:
-        keep_apart(baseline, flags.output_dir, flags.name or run_name(candidate, data.name))
-    elif flags.skip_failed_steps:
+        candidate, names = None, run_names(root) or names
+    if not data and flags.skip_failed_steps:
         raise InputError("--skip_failed_steps needs --data_path and the candidate. No stored reply is asked for again.")
-    elif unused := options.only_for_new_replies(flags):
-        notify(f"Without --data_path the stored replies are graded again, so this has no effect: {', '.join(unused)}")
+    if not data and (unused := options.only_for_new_replies(flags)):
+        notify("flags_unused", flags=", ".join(unused))
+    return [replay_job(data, candidate, root, replace(spec, name=name)) for name in names]
+
+
+def run(flags: Namespace) -> int:
+    "`agenteval run`"
+    baseline, spec = gate_baseline(flags), replace(RunSpec(**options.settings(flags, RunSpec)), plot=False)
+    if Scoring(spec).kinds or flags.model:
+        spec = replace(spec, judge=options.judge(flags))
+    scoring, data = Scoring(spec), options.dataset(flags, flags.data_path) if flags.data_path else None
+    likelihood = ["likelihood"] if "likelihood" in spec.eval_type else []
+    check_ahead(flags, scoring, likelihood if list(spec.eval_type) == likelihood else ["replies", *likelihood], data)
+    if _is_sweep(flags):
+        return _sweep(flags, scoring, flags.data_path, data, baseline)
+    jobs = _replay_jobs(flags, data, spec)
+    if data:
+        keep_apart(baseline, flags.output_dir, jobs[0].folder.name)
     if flags.dry_run:
-        grading.overwrite = flags.overwrite
-        plans = (plan for name in names for plan in dry_plans(data, candidate, flags.output_dir, name, grading))
-        print(plans_text(plans))
+        print(plans_text(one for job in jobs for one in planned_requests(job)))
         return 0
-    settings = options.pick(
-        flags, "output_dir eval_type overwrite actions parse_text_calls on_overflow concurrency report_to"
-    )
-    settings["judge"] = grading.judge
     runs, statuses = [], []
-    for name in names:
-        runs.append(evaluate(data, candidate, name=name, **settings))
+    for job in jobs:
+        runs.append(run_pipeline(job))
         statuses.append(show(runs[-1]))
-    return max(*statuses, finish(flags, runs, grading, baseline))
+    return max(*statuses, finish(flags, runs, scoring.lacking, baseline))
 
 # %% ../../nbs/cli/05_commands.ipynb #673e38e1
 def _verify(flags: Namespace) -> int:
     if not flags.suite:
         raise InputError("--verify needs --suite.")
-    table = verify_tasks(flags.suite, **options.pick(flags, "limit allow_setup_network allow_unsandboxed_commands"))
+    table = verify_tasks(flags.suite, limit=flags.limit, **options.settings(flags, SandboxSpec))
     for row in table.to_dict("records"):
         fine = "fails untouched, and " + ("has no solution" if pd.isna(row["solved"]) else "passes with its solution")
         problem = "\n    ".join(excerpt(line) for line in as_flags(row["problem"]).splitlines()[:12])
@@ -176,33 +176,40 @@ def _harbor(flags: Namespace, model: Model | None) -> Run:
         raise InputError("--harbor and --harbor_job take no --suite, --dry_run or judge, and the second no candidate.")
     if flags.harbor_job:
         return load_harbor_job(
-            flags.harbor_job, flags.output_dir, **options.pick(flags, "name agent overwrite report_to")
+            flags.harbor_job, flags.output_dir, agent=flags.agent, **options.settings(flags, OutputSpec)
         )
     if not flags.agent:
         raise InputError("--harbor needs --agent, such as terminus-2, claude-code or oracle.")
-    settings = options.pick(flags, "name trials limit harbor_host harbor_args overwrite report_to")
-    if flags.concurrency != CONCURRENCY:
+    settings = options.settings(flags, OutputSpec, AttemptSpec, HarborSpec)
+    if options.given(flags, RequestSpec):
         settings["concurrency"] = flags.concurrency
     return run_harbor(flags.harbor, flags.agent, model, flags.output_dir, **settings)
 
 # %% ../../nbs/cli/05_commands.ipynb #85f87648
-def _would_run(flags: Namespace, model: Model, missing_key: str | None) -> str:
-    count = len(load_suite(flags.suite)[1][: flags.limit])
-    said = f"Would run {count} tasks, {flags.trials} trial(s) each, with {model.name}. Nothing was measured."
-    return f"{said} Set {missing_key} to run them." if missing_key else said
+def _would_run(flags: Namespace, model: Model, scoring: Scoring, missing_key: str | None) -> str:
+    spec = scoring.spec
+    suite, listed = ready_tasks(flags.suite, spec, flags.output_dir, build=False)
+    collector = TaskCollector(suite, listed, agent(model, max_steps=spec.max_steps), 1, spec.trials)
+    job = Job(RunFolder(Path(flags.output_dir).expanduser(), flags.name), [collector], scoring.without_cost())
+    said = f"Would run {len(listed[: spec.limit])} tasks, {spec.trials} trial(s) each, with {model.name}."
+    advice = f" Set {missing_key} to run them." if missing_key else ""
+    return f"{said} Nothing was measured.{advice}\n{plans_text(planned_requests(job))}"
 
 
 def tasks(flags: Namespace) -> int:
     "`agenteval tasks`"
     judge, baseline = options.judge(flags), gate_baseline(flags)
-    if _is_sweep(flags):
-        return _sweep(flags, Options(eval_type=flags.eval_type, judge=judge, outcome=bool(judge)), baseline)
+    scoring = Scoring(RunSpec(**options.settings(flags, RunSpec), judge=judge), outcome=True)
     if flags.verify:
         return _verify(flags)
+    if not flags.offline:
+        check_ahead(flags, scoring, TaskCollector.provides)
+    if _is_sweep(flags):
+        return _sweep(flags, scoring, flags.suite, None, baseline)
     model = options.model(flags)
     if flags.harbor or flags.harbor_job:
         report = _harbor(flags, model)
-        return max(show(report), finish(flags, [report], Options(), baseline))
+        return max(show(report), finish(flags, [report], None, baseline))
     if flags.offline:
         if model or flags.suite not in (None, "aml"):
             raise InputError("--offline plays a fixture of the aml suite. It takes no candidate and no other suite.")
@@ -210,23 +217,19 @@ def tasks(flags: Namespace) -> int:
     else:
         if not flags.suite or not model:
             raise _no_candidate(flags, "Give --suite, and --model_path, --model_dir, --endpoint or --served_model.")
-        grading = Options(eval_type=flags.eval_type, judge=judge, outcome=bool(judge))
-        check_ahead(flags, grading)
         flags.name = flags.name or task_run_name(model.name, suite_name(flags.suite))
         keep_apart(baseline, flags.output_dir, flags.name)
-        missing_key = getattr(model, "missing_key", None)
-        if missing_key or flags.dry_run:
-            print(_would_run(flags, model, missing_key))
+        if (missing_key := getattr(model, "missing_key", None)) or flags.dry_run:
+            print(_would_run(flags, model, scoring, missing_key))
             return 0
-        settings = options.pick(flags, "trials output_dir name eval_type limit concurrency overwrite report_to")
-        settings |= options.pick(flags, "allow_unsandboxed_commands allow_setup_network")
-        report = run_task_eval(flags.suite, agent(model, max_steps=flags.max_steps), judge, flags.labels, **settings)
-        lacking = grading.lacking
+        settings = options.settings(flags, OutputSpec, ScoringSpec, AttemptSpec, SandboxSpec, RequestSpec)
+        worker, lacking = agent(model, max_steps=flags.max_steps), scoring.lacking
+        report = run_task_eval(flags.suite, worker, judge, flags.labels, output_dir=flags.output_dir, **settings)
     status = show(report)
     print(f"Figures: {report.report_path}\n")
     if lacking:
-        notify("The judge was not asked. With a judge and its key, the same command adds the verdicts.")
-    return max(status, bool(lacking), finish(flags, [report], Options(), baseline))
+        notify("judge_not_asked")
+    return max(status, bool(lacking), finish(flags, [report], None, baseline))
 
 # %% ../../nbs/cli/05_commands.ipynb #9b136949
 def compare(flags: Namespace) -> int:
@@ -273,17 +276,16 @@ def inspect(flags: Namespace) -> int:
 
 def convert(flags: Namespace) -> int:
     "`agenteval convert`"
-    settings = options.pick(
-        flags, "output train_output test_fraction sample seed overwrite to max_tokens drop_reasoning"
-    )
-    print(as_flags(write_converted(options.dataset(flags, flags.data), **settings)))
+    split = flags.train_output, flags.test_fraction, flags.sample, flags.seed
+    rows = flags.overwrite, flags.to, flags.max_tokens, flags.drop_reasoning
+    print(as_flags(write_converted(options.dataset(flags, flags.data), flags.output, *split, *rows)))
     return 0
 
 
 def mine(flags: Namespace) -> int:
     "`agenteval mine`"
     levels = [level.strip().replace("_", " ") for level in flags.levels.split(",")]
-    settings = options.pick(flags, "kind to max_tokens drop_reasoning overwrite")
+    settings = {name: vars(flags)[name] for name in ("kind", "to", "max_tokens", "drop_reasoning", "overwrite")}
     print(as_flags(mine_steps(load_run(flags.output_dir, flags.name), flags.output, levels=levels, **settings)[1]))
     return 0
 

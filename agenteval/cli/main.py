@@ -8,32 +8,50 @@ __all__ = ['main']
 # %% ../../nbs/cli/09_main.ipynb #0eac356f
 import gc
 import io
+import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from .flags import as_flags, parse
-from ..errors import AgentEvalError, file_errors, notify, spelling
+from ..errors import AgentEvalError, file_errors
+from ..notices import spelling
 
 # %% ../../nbs/cli/09_main.ipynb #9f724173
-def main(words: Sequence[str] | None = None) -> int:
-    "Run a command and give its exit status."
-    flags = parse(sys.argv[1:] if words is None else words)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)
+_CLOSED_PIPE = 141  # What a shell reports for any program that writes to a closed pipe.
+
+
+def _run_command(flags: Namespace) -> int:
     earlier = spelling.set(as_flags)
     try:
-        with file_errors():
-            status: int = getattr(import_module("agenteval.cli.commands"), flags.command)(flags)
-        return status
+        with file_errors(), suppress(BrokenPipeError):
+            return int(getattr(import_module("agenteval.cli.commands"), flags.command)(flags))
+        return _CLOSED_PIPE
     except AgentEvalError as error:
         if error.run is not None:
-            print(f"{error.run!r}\n")
-        notify(f"agenteval: {error}")
+            with suppress(BrokenPipeError):
+                print(f"{error.run!r}\n")
+        print(f"agenteval: {as_flags(str(error))}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        notify("agenteval: interrupted. What was done is stored, and the same command resumes.")
+        print("agenteval: interrupted. What was done is stored, and the same command resumes.", file=sys.stderr)
         return 130
     finally:
         spelling.reset(earlier)
+
+# %% ../../nbs/cli/09_main.ipynb #b6b7a0de
+def main(words: Sequence[str] | None = None) -> int:
+    "Run a command and give its exit status."
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)
+    try:
+        try:
+            return _run_command(parse(sys.argv[1:] if words is None else words))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE

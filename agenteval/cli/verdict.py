@@ -11,30 +11,23 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-
-from ..analysis.compare import all_metrics
+from ..analysis.compare import all_metrics, unfit
 from ..analysis.pairing import AlignedRuns, paired
 from ..analysis.recommend import comparable_groups, primary_metric, rank
-from ..analysis.results import alike
-from ..errors import InputError, excerpt, notify
-from ..evaluator.equivalence import Equivalence
-from ..evaluator.judges.judging import Judged
-from ..evaluator.judges.rubrics import load_rubric
-from ..evaluator.likelihood import Likelihood
-from ..evaluator.runner import built_in
-from ..evaluator.scorer import declared
+from ..analysis.run import Run, alike
+from ..errors import InputError, excerpt
 from ..formats.dataset import Dataset
-from ..metric import Metric, find_metric
-from ..records import Origin
+from ..metric import find_metric
+from ..notices import notify, spelling
 from ..store.files import write_json
-from ..store.folder import FORMAT_VERSION, JudgeRecord, Manifest, RunFolder, ceiling_path, run_names
-from ..store.stored import StoredRun
+from ..store.folder import ceiling_path, run_names
+from ..store.manifest import FORMAT_VERSION
 from ..views.overview import write_overview
 from ..views.text import recommendation_text, value_row
 from ..workflows.choose import compare, recommend
-from ..workflows.grading import Options, refresh_folder
-from ..workflows.run import Run, gather, load_run, load_runs
+from ..workflows.grading import Scoring, coming_metrics
+from ..workflows.reporting import refresh_folder
+from ..workflows.run import gather, load_run, load_runs
 
 # %% ../../nbs/cli/03_verdict.ipynb #af5dfa60
 def named_run(text: str, output_dir: str | None) -> Run:
@@ -47,23 +40,10 @@ def named_run(text: str, output_dir: str | None) -> Run:
     return load_run(path.parent, path.name)
 
 # %% ../../nbs/cli/03_verdict.ipynb #b9c240aa
-def _coming_metrics(command: str, options: Options) -> dict[str, Metric]:
-    origin = Origin(kind="tasks" if command == "tasks" else "endpoint", model="")
-    run = StoredRun(RunFolder(Path(), "coming"), Manifest(origin=origin, testset="", testset_name=""))
-    scorers = built_in(run, Equivalence())
-    if options.likelihood:
-        scorers = [*scorers, Likelihood(run)] if options.replay else [Likelihood(run)]
-    rubrics = options.asked._rubrics if options.asked else ()
-    for kind in options.kinds:
-        rubric = msgspec.to_builtins(load_rubric(kind, rubrics))
-        scorers.append(Judged(run, kind, JudgeRecord("", origin, "", rubric)))
-    return {metric.name: metric for scorer in scorers for metric in declared(scorer)}
-
-# %% ../../nbs/cli/03_verdict.ipynb #d6045188
-def check_ahead(flags: Namespace, options: Options, data: Dataset | None = None) -> None:
+def check_ahead(flags: Namespace, scoring: Scoring, provides: Iterable[str], data: Dataset | None = None) -> None:
     "Refuse a metric or a slice that the coming run cannot have."
     if flags.primary_metric:
-        coming = _coming_metrics(flags.command, options)
+        coming = coming_metrics(provides, scoring)
         find_metric(all_metrics({run.name: run for run in load_runs(flags.output_dir)}) | coming, flags.primary_metric)
     key = (flags.by or "tool").removeprefix("metadata.")
     known = {"tool", "position", "reference_model", "group"}
@@ -96,8 +76,8 @@ def peers(run: Run, folder: Iterable[Run], metric: str | None) -> list[Run]:
 
 # %% ../../nbs/cli/03_verdict.ipynb #9d41f6d1
 def _print_slices(runs: list[Run], by: str, name: str | None) -> None:
-    metric = primary_metric(gather(runs), name)
     for run in runs:
+        metric = primary_metric(gather(run), name)
         print(f"{run.name}: {metric.title} by {by}")
         for row in run.slices(by, metric.name).to_dict("records"):
             print(value_row(excerpt(row["slice"], 30), row, metric))
@@ -111,7 +91,8 @@ def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run
     try:
         if len(ranked) > 1 or baseline:
             choice = recommend(ranked, metric=flags.primary_metric, baseline=baseline)
-            print(recommendation_text(choice, runs[-1].name if len(runs) == 1 else None), end="\n\n")
+            for one in (choice, *choice.others):
+                print(recommendation_text(one, runs[-1].name if len(runs) == 1 else None), end="\n\n")
         root = Path(flags.output_dir or runs[0].output_dir).expanduser()
         folder = root / "model_analysis"
         named_by_user = getattr(flags, "runs", None) and (flags.plot or flags.output_dir)
@@ -129,9 +110,14 @@ def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run
     except InputError as error:
         if flags.command == "compare":
             raise
-        notify(f"The runs are not ranked. {error}")
+        notify("not_ranked", error=spelling.get()(str(error)))
 
 # %% ../../nbs/cli/03_verdict.ipynb #f6b94150
+def _require_fit(runs: list[Run], metric: str) -> None:
+    for name, reason in unfit({run.name: run for run in runs}, metric).items():
+        raise InputError(f"--fail_if_worse_than cannot decide with {name}. {reason}")
+
+
 def gate_baseline(flags: Namespace) -> Run | None:
     "The run of `--fail_if_worse_than`, checked to have a metric that can decide."
     if not flags.fail_if_worse_than:
@@ -139,6 +125,7 @@ def gate_baseline(flags: Namespace) -> Run | None:
     baseline = named_run(flags.fail_if_worse_than, flags.output_dir)
     if (metric := primary_metric(gather(baseline), flags.primary_metric)).untrusted:
         raise InputError(f"{metric.name} is {' and '.join(metric.caveats)}, so --fail_if_worse_than cannot rest on it.")
+    _require_fit([baseline], metric.name)
     return baseline
 
 # %% ../../nbs/cli/03_verdict.ipynb #ce335868
@@ -158,15 +145,17 @@ def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
     if not (others := [run for run in runs if not _is_at(baseline, run.output_dir / run.name)]):
         raise InputError(f"--fail_if_worse_than has no run to compare with {baseline.name} but itself.")
     name = primary_metric(gather(baseline), metric).name
+    _require_fit([baseline], name)
     table = compare(others, baseline=baseline, metrics=name)
     if len(table) < len(others):
         raise InputError(f"Not every run can be compared with {baseline.name}: they share no step, or no judge.")
     whole = paired(AlignedRuns([baseline], name), 0, 0)["shared"]  # All that the baseline was scored on.
     thin = (table["verdict"] != "a") & (table["p_value"].isna() | (table["shared"] < whole / 2))
-    for row in table[~thin].to_dict("records"):
+    for row in table[~thin & (table["verdict"] != "unfit")].to_dict("records"):
         print(f"{'Regression' if row['verdict'] == 'a' else 'No significant regression'}: {row['sentence']}")
     if (table["verdict"] == "a").any():
         return 3
+    _require_fit(others, name)
     if thin.any():
         row = table[thin].to_dict("records")[0]
         raise InputError(

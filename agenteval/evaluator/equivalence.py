@@ -12,7 +12,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, SettingError
 from ..formats.validity import Tool
 from ..identity import code_hash
 from ..records import digest
@@ -93,7 +93,21 @@ RULES = {"defaults": _defaults, "shell_notes": _shell_notes, "shell_spaces": _sh
 # %% ../../nbs/evaluator/04_equivalence.ipynb #6944b9a9
 @dataclass(frozen=True)
 class Equivalence:
-    "Changes to the default rules, by tool name."
+    """Your changes to the rules that say when two calls are equivalent. The tool name "*" stands for all tools.
+
+    Args:
+        add: A list of functions for each tool's name. Each takes a call's arguments as a dict, and returns
+            them in a normal form. Two calls are equivalent if their normal forms are equal.
+        remove: For each tool's name, a list of the built-in rules to turn off: defaults, shell_notes,
+            shell_spaces, paths or anchors.
+
+    Example:
+        def ignore_timeout(arguments):
+            return {key: value for key, value in arguments.items() if key != "timeout"}
+
+        rules = ae.Equivalence(add={"Bash": [ignore_timeout]}, remove={"*": ["paths"]})
+        run = ae.evaluate("testset.jsonl", ae.Predictions("replies.jsonl"), equivalence=rules)
+    """
 
     add: Mapping[str, Sequence[Callable[[Arguments], Arguments]]] = field(default_factory=dict)
     remove: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -104,22 +118,26 @@ class Equivalence:
         if not all(isinstance(rules, Sequence) and all(map(callable, rules)) for rules in self.add.values()):
             raise InputError("add= maps a tool to a list of functions.")
 
-    def _describe(self) -> list[str]:
+    def describe(self) -> list[str]:
+        "A short text for each change."
         added = (f"{tool} +{getattr(rule, '__name__', 'rule')}" for tool, rules in self.add.items() for rule in rules)
         return sorted([*added, *(f"{tool} -{name}" for tool, names in self.remove.items() for name in names)])
 
-    def _identity(self) -> str:
+    def identity(self) -> str:
+        "A text that changes whenever these rules or their code do."
         added = {tool: code_hash(list(rules)) for tool, rules in self.add.items() if rules}
-        parts = self._describe()
+        parts = self.describe()
         if added:
             parts.append(digest(added))
         return "; ".join(parts)
 
-    def _removed(self, tool: str) -> tuple[str, ...]:
+    def removed_for(self, tool: str) -> tuple[str, ...]:
+        "The built-in rules that are turned off for this tool."
         return (*self.remove.get("*", ()), *self.remove.get(tool, ())) if self.remove else ()
 
-    def _plain(self, arguments: Arguments, tool: Tool) -> Arguments:
-        removed = self._removed(tool.name)
+    def normalize(self, arguments: Arguments, tool: Tool) -> Arguments:
+        "The arguments of a call to this tool, after all its rules."
+        removed = self.removed_for(tool.name)
         for name, rule in RULES.items():
             if name not in removed:
                 arguments = rule(arguments, tool)
@@ -129,5 +147,5 @@ class Equivalence:
             try:
                 arguments = {**own(deepcopy(arguments))}
             except Exception as error:
-                raise InputError(f"An equivalence rule for {tool.name} failed or gave no dict: {error!r}") from error
+                raise SettingError(f"An equivalence rule for {tool.name} failed or gave no dict: {error!r}") from error
         return arguments

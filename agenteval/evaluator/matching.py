@@ -44,7 +44,7 @@ def _equivalent(
     if same(candidate, reference):
         return True
     old, new = ("old_string", "new_string") if "old_string" in candidate else ("old_str", "new_str")
-    if old not in candidate or candidate[old] == reference.get(old) or "anchors" in rules._removed(name):
+    if old not in candidate or candidate[old] == reference.get(old) or "anchors" in rules.removed_for(name):
         return False
     if not all(isinstance(side.get(key), str) for side in (candidate, reference) for key in (old, new)):
         return False
@@ -97,7 +97,7 @@ def _match_one(
     relation = _relation(call, wanted)
     keys = relation == "wrong_values"
     if candidate is not None and reference is not None:
-        candidate, reference = rules._plain(candidate, tool), rules._plain(reference, tool)
+        candidate, reference = rules.normalize(candidate, tool), rules.normalize(reference, tool)
         if _equivalent(rules, state, name, candidate, reference):
             return Match(name=True, keys=keys, exact=False, equivalent=True, matched=0, pairs=[(0, 0, "equivalent")])
     match = Match(name=True, keys=keys, exact=False, equivalent=False, matched=0, pairs=[(0, 0, relation)])
@@ -154,7 +154,7 @@ def _plain(side: _Side, calls: Sequence[Call], tools: dict[str, Tool], rules: Eq
     plain: _Side = []
     for index, name, arguments in sorted(side, key=written) if len(side) > 1 else side:
         if name is not None and arguments is not None:
-            arguments = rules._plain(arguments, _tool(name, tools))
+            arguments = rules.normalize(arguments, _tool(name, tools))
         plain.append((index, name, arguments))
     return plain
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..formats.messages import read_call
 from ..records import Message, encode
+from ..text import shortened
 
 # %% ../../nbs/evaluator/00_quoting.ipynb #2339b50d
 _ACTIVE = re.compile(r"<(?=\s*/|\||｜)|\[(?=/?INST\])|[\u0085\u2028\u2029]")
@@ -45,10 +46,7 @@ class Line(NamedTuple):
 
 
 def _cut(text: bytes, size: int) -> bytes:
-    if len(text) <= size:
-        return text
-    head, tail = (part.decode(errors="ignore") for part in (text[: size // 2], text[-(size // 2) :]))
-    return f"{head} [... {len(text) - size:,} bytes left out ...] {tail}".encode()
+    return shortened(text, size, separator=" ").encode()
 
 # %% ../../nbs/evaluator/00_quoting.ipynb #92ddafb1
 def _share(sizes: list[int], room: int) -> int:
@@ -84,8 +82,8 @@ class Case:
 
     def render(self, room: int) -> tuple[str, bool]:
         "The case in about `room` bytes at most, and whether it had to be shortened."
-        shortened = sum(len(line.text) + 1 for line in self.lines) > room
-        texts = self._fitted(room) if shortened else [line.text for line in self.lines]
+        too_long = sum(len(line.text) + 1 for line in self.lines) > room
+        texts = self._fitted(room) if too_long else [line.text for line in self.lines]
         sections: dict[str, list[str | int]] = {}  # A number stands for so many lines that are left out.
         for line, text in zip(self.lines, texts, strict=True):
             section = sections.setdefault(line.tag, [])
@@ -97,4 +95,4 @@ class Case:
         for tag, section in sections.items():
             shown = (f'{{"messages_left_out": {text}}}' if isinstance(text, int) else text for text in section)
             parts.append("\n".join([f"<{tag}>", *shown, f"</{tag}>"]))
-        return "\n\n".join(parts), shortened
+        return "\n\n".join(parts), too_long

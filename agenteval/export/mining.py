@@ -6,37 +6,37 @@
 __all__ = ['mine_steps']
 
 # %% ../../nbs/export/03_mining.ipynb #ed603961
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..analysis.results import Results
+from ..analysis.run import Run
 from ..errors import InputError, excerpt, file_errors
 from ..evaluator.actions.similarity import LEVELS
-from .examples import BYTES_A_TOKEN, Example, as_example, is_sound, size_of
+from .examples import Example, as_example, is_sound, size_of
 from .trainers import write_examples
-from ..formats.dataset import note_lines
 from ..formats.dedup import content_keys
 from ..formats.messages import Raw, make_call, read_call, text_of
+from ..notices import Note, Notes, as_notices
 from ..records import Message, Step, encode
 from ..store.mined import Batch, remember
+from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/export/03_mining.ipynb #7a32bdf5
-def _wrong(run: Results, keys: Collection[str] | None, levels: Sequence[str], notes: Counter[str]) -> pd.DataFrame:
-    if not run.stored.has_reference or run.stored.only_likelihood:
+def _wrong(run: Run, keys: Collection[str] | None, levels: Sequence[str], notes: Notes) -> pd.DataFrame:
+    run.stored.require_unchanged()
+    if not {"replies", "reference"} <= run.stored.provides.keys():
         raise InputError(f"{run.name} has no replies beside a reference, so there is nothing to mine.")
     if unknown := {level for level in levels if level not in LEVELS or level == "same effect"}:
         raise InputError(f"`levels=` takes different, same kind and same target, not {excerpt(min(unknown))}.")
-    steps = run.tables.steps.join(run.tables["action"]["action_level"])
-    steps = steps[steps["status"] == "scored"]
+    steps = run.scores.steps[run.scores.steps["status"] == "scored"]
     chosen = steps["action_level"].isin(levels) | steps["outcome"].isin(["invalid_call", "unparsed_call"])
     steps = steps[chosen if keys is None else steps.index.isin(keys)]
     same, cut = steps["action_level"] == "same effect", steps["truncated"].astype(bool)
-    notes.update(["steps left out for having the reference's effect"] * int(same.sum()))
-    notes.update(["steps left out because the reply was cut off"] * int((cut & ~same).sum()))
+    notes.update([Note("mined_same_effect")] * int(same.sum()))
+    notes.update([Note("mined_cut_off")] * int((cut & ~same).sum()))
     return steps[~same & ~cut]
 
 # %% ../../nbs/export/03_mining.ipynb #c0e0c257
@@ -61,15 +61,15 @@ def _rejected(reply: Message, reasoning: bool) -> Raw:
 _SLACK = 1.02  # A row may be this much over its budget.
 
 
-def _example(step: Step, rejected: Raw | None, reasoning: bool, budget: int, notes: Counter[str]) -> Example | None:
+def _example(step: Step, rejected: Raw | None, reasoning: bool, budget: int, notes: Notes) -> Example | None:
     "A step as a training row, or `None` if it is left out. A `budget` of 0 is no limit."
     if not is_sound(step.trajectory, step.position):
-        notes["steps left out because the reference's own call went wrong"] += 1
+        notes[Note("mined_unsound")] += 1
         return None
     room = max(budget - size_of(rejected), 1) if budget else None
     example = as_example(step.trajectory, step.position, reasoning, notes, room)
     if room and size_of([example.tools, example.messages]) > room * _SLACK:
-        notes["steps left out for being longer than `max_tokens=` even when trimmed"] += 1
+        notes[Note("mined_too_long")] += 1
         return None
     for message in example.messages:
         message["loss"] = message is example.messages[-1]
@@ -78,7 +78,7 @@ def _example(step: Step, rejected: Raw | None, reasoning: bool, budget: int, not
 
 # %% ../../nbs/export/03_mining.ipynb #cb6b0c94
 def mine_steps(
-    run: Results,
+    run: Run,
     path: str | Path,
     kind: str = "sft",
     *,
@@ -93,9 +93,9 @@ def mine_steps(
     if kind not in ("sft", "dpo") or (max_tokens is not None and max_tokens < 1):
         raise InputError("`kind=` is sft or dpo, and `max_tokens=` is at least 1.")
     path = Path(path).expanduser()
-    notes: Counter[str] = Counter()
+    notes = Notes()
     wrong = _wrong(run, keys, [levels] if isinstance(levels, str) else levels, notes)
-    budget = (max_tokens or 0) * BYTES_A_TOKEN
+    budget = (max_tokens or 0) * BYTES_PER_TOKEN
     written: dict[str, str] = {}  # The content key of each step that is written, by its own key.
 
     def found() -> Iterator[Example]:
@@ -113,4 +113,4 @@ def mine_steps(
     with file_errors():
         remember(run.output_dir, Batch(path.name, sorted(set(written.values()))))
     leak = f"A checkpoint that is trained on them cannot be fairly scored on {run.record.testset.name}."
-    return wrong.loc[list(written)], "\n".join([*note_lines(notes), said, leak])
+    return wrong.loc[list(written)], "\n".join([*map(str, as_notices(notes)), said, leak])

@@ -6,16 +6,15 @@
 __all__ = ['TRAINERS', 'write_examples']
 
 # %% ../../nbs/export/02_trainers.ipynb #96f4f3b2
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, counted
 from .examples import Example
-from ..formats.dataset import note_lines
 from ..formats.json import rows
 from ..formats.messages import Raw, read_call, text_of
+from ..notices import Note, Notes, as_notices
 from ..records import encode
 from ..store.files import exporting, write_json
 
@@ -39,7 +38,7 @@ def _trl_message(message: Raw) -> Raw:
     return written
 
 
-def _trl(example: Example, last_only: bool, notes: Counter[str]) -> Raw:
+def _trl(example: Example, last_only: bool, notes: Notes) -> Raw:
     messages = list(map(_trl_message, example.messages))
     tools = {"tools": text_of(example.tools)}
     if example.rejected:
@@ -60,19 +59,19 @@ def _factory_step(message: Raw) -> Raw:
     return {"from": "function_call", "value": f"{text}<tool_call>{listed}</tool_call>" if text else listed}
 
 # %% ../../nbs/export/02_trainers.ipynb #874c060e
-def _factory_prompt(messages: list[Raw], notes: Counter[str]) -> Raw:
+def _factory_prompt(messages: list[Raw], notes: Notes) -> Raw:
     results = "\n</tool_response>\n<tool_response>\n".join(one["content"] for one in messages if one["role"] == "tool")
     words = [one["content"] for one in messages if one["role"] != "tool"]
     if messages and not words:
         return {"from": "observation", "value": results}
     if len(messages) != 1:
-        notes["turns joined or added, so that the two sides alternate"] += 1
+        notes[Note("export_turns_joined")] += 1
     if any(one["role"] == "tool" for one in messages):
         words.insert(0, f"<tool_response>\n{results}\n</tool_response>")
     return {"from": "human", "value": "\n\n".join(words)}
 
 # %% ../../nbs/export/02_trainers.ipynb #806183da
-def _llamafactory(example: Example, last_only: bool, notes: Counter[str]) -> Raw:
+def _llamafactory(example: Example, last_only: bool, notes: Notes) -> Raw:
     system = ""
     turns: list[Raw] = []
     between: list[Raw] = []
@@ -102,7 +101,7 @@ def _swift_step(message: Raw) -> list[Raw]:
     return [{"role": "assistant", "content": text, **mask}, *calls]
 
 
-def _swift(example: Example, last_only: bool, notes: Counter[str]) -> Raw:
+def _swift(example: Example, last_only: bool, notes: Notes) -> Raw:
     messages = [
         {"role": "system", "content": one["content"]} for one in example.messages[:1] if one["role"] == "system"
     ]
@@ -124,7 +123,7 @@ def _swift(example: Example, last_only: bool, notes: Counter[str]) -> Raw:
 # %% ../../nbs/export/02_trainers.ipynb #778a98ff
 def _registered(path: Path, pairs: bool, overwrite: bool) -> tuple[Path, Raw]:
     info = path.with_name("dataset_info.json")
-    known: Any = next((row.value for row in rows(info, Counter())), {}) if info.exists() else {}
+    known: Any = next((row.value for row in rows(info, Notes())), {}) if info.exists() else {}
     columns = {"messages": "conversations", "system": "system", "tools": "tools"}
     entry: Raw = {"file_name": path.name, "formatting": "sharegpt", "columns": columns}
     if pairs:
@@ -141,24 +140,24 @@ TRAINERS = tuple(_WRITERS)
 
 
 def write_examples(
-    found: Iterable[Example], path: Path, to: str, notes: Counter[str], overwrite: bool, kind: str | None = None
+    found: Iterable[Example], path: Path, to: str, notes: Notes, overwrite: bool, kind: str | None = None
 ) -> str:
     "Write training data, and say how to use it. With a `kind`, sft or dpo, only each row's last step is learnt."
     if to not in _WRITERS:
         raise InputError(f"`to=` is one of: {', '.join(_WRITERS)}.")
     side = _registered(path, kind == "dpo", overwrite) if to == "llamafactory" else None
-    unwanted = "masked" if to == "ms-swift" else f"which {to} cannot mask and will learn"
+    unwanted = Note("export_steps_masked" if to == "ms-swift" else "export_steps_unmasked", to)
     count = steps = 0
     with exporting(path, overwrite) as file:
         for example in found:
             losses = [bool(one.get("loss")) for one in example.messages if one["role"] == "assistant"]
             if not kind and not all(losses):
-                notes[f"steps that failed, were rejected or are history only, {unwanted}"] += losses.count(False)
+                notes[unwanted] += losses.count(False)
             file.write(encode(_WRITERS[to](example, bool(kind), notes)) + b"\n")
             count += 1
             steps += 1 if kind else len(losses)
         if not count:
-            raise InputError(" ".join([f"There is nothing to write to {path}.", *note_lines(notes)]))
+            raise InputError(" ".join([f"There is nothing to write to {path}.", *map(str, as_notices(notes))]))
         if side:
             write_json(*side)
     said = f"Wrote {counted(count, 'row')} with {counted(steps, 'step')} for {to} to {path}"

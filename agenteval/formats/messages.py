@@ -7,13 +7,13 @@ __all__ = ['Raw', 'split_reasoning', 'text_of', 'flatten', 'read_reply', 'read_u
 
 # %% ../../nbs/formats/02_messages.ipynb #d103c1d4
 import re
-from collections import Counter
 from typing import Any
 
 import msgspec
 
 from ..errors import excerpt
 from .json import loads
+from ..notices import Note, Notes
 from ..records import Message, Usage
 
 # %% ../../nbs/formats/02_messages.ipynb #e2e56bda
@@ -41,7 +41,7 @@ def text_of(value: Any) -> str:
     return "" if value is None else msgspec.json.encode(value).decode()
 
 
-def flatten(content: Any, notes: Counter[str]) -> tuple[str, str]:
+def flatten(content: Any, notes: Notes) -> tuple[str, str]:
     "The reasoning and the text of a message's content."
     if not isinstance(content, list) or not all(isinstance(b, dict) and "type" in b for b in content):
         return "", text_of(content)
@@ -55,15 +55,15 @@ def flatten(content: Any, notes: Counter[str]) -> tuple[str, str]:
         elif kind in ("text", "input_text", "output_text", "summary_text", "refusal"):
             text.append(text_of(block.get("text") or block.get("refusal") or block.get("value")))
             if not text[-1] and any(type(value) is str and value for key, value in block.items() if key != "type"):
-                notes["text blocks with their text under an unknown key, left out"] += 1
+                notes[Note("unknown_text_key")] += 1
         else:
             kind = "image" if "image" in kind else excerpt(kind, 40)
-            notes[f"{kind} blocks replaced by a placeholder"] += 1
+            notes[Note("blocks_replaced", kind)] += 1
             text.append(f"[{kind}]")
     return "\n".join(filter(None, reasoning)), "\n".join(text)
 
 # %% ../../nbs/formats/02_messages.ipynb #8ecb8e99
-def read_reply(raw: dict[str, Any], notes: Counter[str]) -> Message:
+def read_reply(raw: dict[str, Any], notes: Notes) -> Message:
     "An assistant message, with its reasoning apart from its text."
     content = raw.get("content") or raw.get("refusal") or ""
     blocks, text = ("", content) if type(content) is str else flatten(content, notes)

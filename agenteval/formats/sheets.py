@@ -18,6 +18,7 @@ from typing import Any
 from ..errors import InputError
 from .json import column_name, rows
 from .messages import text_of
+from ..notices import Notes
 
 Sheet = str | Path | Iterable[Mapping[str, Any]]
 
@@ -54,7 +55,7 @@ def read_sheet(source: Sheet, wanted: Collection[str]) -> list[tuple[str, dict[s
         listed = source.to_dict("records") if hasattr(source, "to_dict") else source
         found = ((f"row {number}", row) for number, row in enumerate(listed, 1))
     elif {".jsonl", ".json", ".ndjson"} & set(Path(str(source).lower()).suffixes):
-        found = ((row.where, row.value) for row in rows(Path(source).expanduser(), Counter()))
+        found = ((row.where, row.value) for row in rows(Path(source).expanduser(), Notes()))
     else:
         found = ((f"{source}, line {number}", row) for number, row in _csv_rows(Path(source).expanduser(), wanted))
     try:

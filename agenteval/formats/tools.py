@@ -15,6 +15,7 @@ from ..errors import InputError
 from .chat import read_tools
 from .json import rows
 from .messages import read_call
+from ..notices import Notes
 from ..records import Trajectory
 from ..resources import CONFIGS
 
@@ -27,7 +28,7 @@ def load_tools(tools: ToolSource) -> list[dict[str, Any]]:
         if isinstance(tools, list):
             return read_tools(tools)
         path = CONFIGS / "claude-code.json" if tools == "claude-code" else Path(tools).expanduser()
-        found = [row.value for row in rows(path, Counter())]
+        found = [row.value for row in rows(path, Notes())]
         wrapped = len(found) == 1 and isinstance(found[0], dict) and "tools" in found[0]
         if not (definitions := read_tools(found[0]["tools"] if wrapped else found)):
             raise ValueError("it holds no tool")

@@ -7,7 +7,6 @@ __all__ = ['DIALECTS', 'with_calls', 'lift_calls']
 
 # %% ../../nbs/formats/09_written_calls.ipynb #85dcd130
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 
 from .messages import make_call
 from .text_calls import parse_text_calls
+from ..notices import Note, Notes
 from ..records import Message, Trajectory
 
 # %% ../../nbs/formats/09_written_calls.ipynb #928fe967
@@ -55,7 +55,7 @@ def _answers(message: Message, waiting: list[str]) -> Iterator[Message]:
         yield Message("user", words)
 
 # %% ../../nbs/formats/09_written_calls.ipynb #940fda14
-def lift_calls(trajectory: Trajectory, notes: Counter[str]) -> None:
+def lift_calls(trajectory: Trajectory, notes: Notes) -> None:
     "Make calls and results of those that a trajectory has in its text."
     given = trajectory.messages
     if any(message.tool_calls for message in given[:-1]):
@@ -74,7 +74,7 @@ def lift_calls(trajectory: Trajectory, notes: Counter[str]) -> None:
                 calls = [call | {"id": name} for call, name in zip(read.tool_calls, waiting, strict=True)]
                 message = replace(read, tool_calls=calls)
                 trajectory.text_calls = dialect
-                notes["calls that were read out of the reference's text"] += len(calls)
+                notes[Note("calls_read_from_text")] += len(calls)
             trajectory.messages.append(message)
         elif waiting and message.role != "system":
             trajectory.messages += _answers(message, waiting)

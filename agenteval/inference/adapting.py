@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from .history import Prompt, wire
+from ..notices import Notice, notice
 from ..records import encode
 
 # %% ../../nbs/inference/03_adapting.ipynb #ba509dc0
@@ -33,17 +34,17 @@ def _with_ids(messages: Messages, name: Callable[[int, dict[str, Any]], str]) ->
 
 
 def short_ids(messages: Messages) -> Messages:
-    "call ids of nine characters"
+    "The messages with call ids of nine characters."
     return _with_ids(messages, lambda number, _: f"call{number:05d}")
 
 
 def named_ids(messages: Messages) -> Messages:
-    "call ids that hold the tool's name"
+    "The messages with call ids that hold the tool's name."
     return _with_ids(messages, lambda number, call: f"functions.{call['function']['name']}:{number}")
 
 # %% ../../nbs/inference/03_adapting.ipynb #ac23e82b
 def one_call(messages: Messages) -> Messages:
-    "parallel calls one after another"
+    "The messages with parallel calls one after another."
     results = {one["tool_call_id"]: one for one in messages if one["role"] == "tool"}
     told: Messages = []
     for message in messages:
@@ -59,7 +60,7 @@ _FILLERS = {"assistant": "[Interrupted.]", "user": "Continue."}
 
 
 def alternating(messages: Messages) -> Messages:
-    "user and assistant taking turns"
+    "The messages with user and assistant taking turns."
     told, due = Messages(), "user"
     for message in messages:
         role, calls = message["role"], "tool_calls" in message
@@ -75,12 +76,12 @@ def alternating(messages: Messages) -> Messages:
 
 # %% ../../nbs/inference/03_adapting.ipynb #e6ca206e
 def blank_reasoning(messages: Messages) -> Messages:
-    "a blank reasoning_content where a message has calls and none"
+    "The messages with a blank reasoning_content where a message has calls and none."
     return [{"reasoning_content": " "} | one if "tool_calls" in one else one for one in messages]
 
 
 def no_reasoning(messages: Messages) -> Messages:
-    "no reasoning"
+    "The messages with no reasoning."
     return [{key: value for key, value in one.items() if not key.startswith("reasoning")} for one in messages]
 
 # %% ../../nbs/inference/03_adapting.ipynb #9b05e382
@@ -89,13 +90,13 @@ ADAPTATIONS = {
 }
 
 
-def adapted(prompt: Prompt, names: Collection[str]) -> tuple[Prompt, list[str]]:
-    "A prompt with these adaptations, and a note of each that changed it."
+def adapted(prompt: Prompt, names: Collection[str]) -> tuple[Prompt, list[Notice]]:
+    "A prompt with these adaptations, and a notice of each that changed it."
     if not names:
         return prompt, []
-    messages, notes = msgspec.json.decode(encode(prompt.messages)), []
+    messages, notices = msgspec.json.decode(encode(prompt.messages)), []
     for adaptation in (one for name, one in ADAPTATIONS.items() if name in names):
         before, messages = messages, adaptation(messages)
         if messages != before:
-            notes.append(f"Histories were adapted for this model: {adaptation.__doc__}.")
-    return replace(prompt, messages=[wire(**message) for message in messages]), notes
+            notices.append(notice(f"adapted_{adaptation.__name__}"))
+    return replace(prompt, messages=[wire(**message) for message in messages]), notices

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, NoReturn, Self, TypeVar
 from urllib.parse import urlsplit
 
-from ..errors import AgentEvalError, InputError, excerpt, notify
+from ..errors import AgentEvalError, InputError, excerpt
 from ..formats.json import loads
 from ..formats.messages import read_reply, read_usage, text_of
 from ..formats.text_calls import parse_text_calls
@@ -25,6 +25,7 @@ from .adapting import ADAPTATIONS, adapted
 from .failures import Failure, complaint_in, fatal, kind_of, pause, retry_after, without_refused
 from .history import Prompt, wire
 from .model_identity import Listing, ModelIdentityCheck
+from ..notices import Notice, notice, send
 from ..records import Completion, Message, completed, encode
 from ..serving.model import OUTPUT_LENGTH, Endpoint
 
@@ -175,7 +176,7 @@ class Client(Connection):
         seed = {} if endpoint.seed is None else {"seed": endpoint.seed}
         self._parameters = {"model": endpoint.model, **sampling, **seed, **parameters, **endpoint.extra_body}
         self._adaptations = frozenset(endpoint._adaptations)
-        self.adjustments: list[str] = []
+        self.adjustments: list[Notice] = []
         self.server_version: str | None = None
         self._identity_check = ModelIdentityCheck(endpoint, self.listed, judge)
 
@@ -196,10 +197,10 @@ class Client(Connection):
             self._note(note)
         return prompt
 
-    def _note(self, text: str) -> None:
-        if text not in self.adjustments:
-            self.adjustments.append(text)
-            notify(text)
+    def _note(self, made: Notice) -> None:
+        if made not in self.adjustments:
+            self.adjustments.append(made)
+            send([made])
 
     async def _try(self, prompt: Prompt, parameters: dict[str, Any], trial: int = 0) -> Completion:
         body: dict[str, Any] = parameters | {"messages": self.adapted(prompt).messages}
@@ -217,7 +218,7 @@ class Client(Connection):
             completion.message = _with_text_calls(completion.message, prompt)
         counted = (completion.usage and completion.usage.prompt_tokens) or 0
         if counted >= 1000 and prompt.size > 12 * counted:  # Real text has far fewer than 12 bytes a token.
-            self._note("The server counted far fewer prompt tokens than were sent, so it seems to cut long histories.")
+            self._note(notice("history_cut"))
         completion.latency = round(time.perf_counter() - started, 4)
         self.server_version = text_of(answer.get("system_fingerprint")) or self.server_version
         return completion

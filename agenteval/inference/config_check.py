@@ -8,28 +8,19 @@ __all__ = ['LOOKS', 'symptom', 'ConfigCheck']
 # %% ../../nbs/inference/09_config_check.ipynb #d8212ad9
 from collections import Counter
 
-from ..errors import notify
 from ..formats.text_calls import opened_calls
+from ..notices import notify
 from ..records import Message
 
 # %% ../../nbs/inference/09_config_check.ipynb #79214a2f
-_ADVICE = {
-    "are cut off": "Raise `output_length=`. If they run past their turn, the end token or `chat_template=` is wrong.",
-    "left a call in their text": "If the model's calls are well formed, `tool_call_parser=` is likely wrong.",
-    "hold only reasoning": "The server's reasoning parser may be taking the whole reply. Serve the model without one, "
-    'which for a checkpoint is `reasoning_parser="none"`.',
-    "are empty": "`chat_template=` is likely not the one of the training, or `tool_call_parser=` is wrong.",
-}
-
-
 def symptom(message: Message, truncated: bool) -> str | None:
     if truncated:
-        return "are cut off"
+        return "first_replies_cut_off"
     if message.tool_calls:
         return None
     if message.content.strip():
-        return "left a call in their text" if opened_calls(message.content) else None
-    return "hold only reasoning" if message.reasoning else "are empty"
+        return "first_replies_unparsed" if opened_calls(message.content) else None
+    return "first_replies_reasoning" if message.reasoning else "first_replies_empty"
 
 # %% ../../nbs/inference/09_config_check.ipynb #50e5992f
 LOOKS = (8, 16, 32)
@@ -51,5 +42,4 @@ class ConfigCheck:
         if len(self._seen) in LOOKS and counts.total() > len(self._seen) / 2:
             self._said = True
             [(commonest, count)] = counts.most_common(1)
-            advice = f"{_ADVICE[commonest]} If so, stop now, and start again with `overwrite=True`."
-            notify(f"{self.name}: {count} of the first {len(self._seen)} replies {commonest}. {advice}")
+            notify(commonest, count, run=self.name, total=len(self._seen))

@@ -21,6 +21,7 @@ from msgspec import Struct
 from ..errors import AgentEvalError, InputError
 from ..formats.json import loads
 from ..formats.messages import text_of
+from ..notices import Notice, notice
 from ..resources import CONFIGS
 
 # %% ../../nbs/inference/05_failures.ipynb #d5686397
@@ -130,12 +131,12 @@ def fatal(failure: Failure, has_answered: bool) -> AgentEvalError | None:
     return None
 
 # %% ../../nbs/inference/05_failures.ipynb #d79fbd01
-def without_refused(failure: Failure, sent: dict[str, Any], keep_limit: bool) -> tuple[dict[str, Any], str] | None:
-    "The parameters to try next and a note of the change, if the server refused one of them."
+def without_refused(failure: Failure, sent: dict[str, Any], keep_limit: bool) -> tuple[dict[str, Any], Notice] | None:
+    "The parameters to try next and a notice of the change, if the server refused one of them."
 
-    def swap(name: str, **instead: Any) -> tuple[dict[str, Any], str]:
+    def swap(name: str, **instead: Any) -> tuple[dict[str, Any], Notice]:
         others = {key: value for key, value in sent.items() if key != name}
-        return others | instead, f"The server refused {name}, so requests went without it."
+        return others | instead, notice("parameter_refused", name=name)
 
     limit = next((name for name in ("max_tokens", "max_completion_tokens") if name in sent), None)
     if failure.kind == "other_limit_name" and limit == "max_tokens":
@@ -143,5 +144,5 @@ def without_refused(failure: Failure, sent: dict[str, Any], keep_limit: bool) ->
     if failure.kind == "limit" and limit and not keep_limit:
         return swap(limit)
     if failure.kind == "response_format" and sent.get("response_format", {}).get("type") == "json_schema":
-        return sent | {"response_format": {"type": "json_object"}}, "The server refused a JSON schema for replies."
+        return sent | {"response_format": {"type": "json_object"}}, notice("schema_refused")
     return swap(failure.kind) if failure.kind in sent.keys() & {"temperature", "seed", "response_format"} else None

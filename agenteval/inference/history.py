@@ -7,7 +7,6 @@ __all__ = ['legal_names', 'wire', 'Prompt', 'History']
 
 # %% ../../nbs/inference/02_history.ipynb #c13850bb
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +15,7 @@ from msgspec import Raw
 from msgspec.structs import astuple
 
 from ..formats.messages import make_call, read_call, text_of
+from ..notices import Note, Notes
 from ..records import Message, encode
 
 # %% ../../nbs/inference/02_history.ipynb #4dfa92cc
@@ -64,7 +64,7 @@ class Prompt:
 class History:
     "A conversation that grows a message at a time, and is valid for the API whenever a prompt is taken."
 
-    def __init__(self, tools: list[dict[str, Any]], notes: Counter[str], reasoning: bool = False) -> None:
+    def __init__(self, tools: list[dict[str, Any]], notes: Notes, reasoning: bool = False) -> None:
         self.notes = notes
         self._reasoning = reasoning
         self._aliases = legal_names([tool["function"]["name"] for tool in tools])
@@ -87,11 +87,11 @@ class History:
         name, arguments, _ = astuple(read_call(raw))
         written = raw["function"].get("arguments") if name is not None else raw
         if arguments is None:
-            self.notes["calls in histories whose arguments were wrapped in a JSON object"] += 1
+            self.notes[Note("history_arguments_wrapped")] += 1
             written = {"unparsed_arguments": written}
         sent_id = logged_id = text_of(raw.get("id")) if isinstance(raw, dict) else ""
         if not 0 < len(sent_id) <= 40 or sent_id in self._ids:
-            self.notes["calls in histories sent under a new id"] += 1
+            self.notes[Note("history_ids_replaced")] += 1
             sent_id = f"r{len(self._ids):08d}"
         self._ids.add(sent_id)
         self._open.append((logged_id, sent_id))
@@ -100,7 +100,7 @@ class History:
     def _settle(self) -> None:
         "Close the open calls, and send what was held back."
         for _, sent_id in self._open:
-            self.notes["unanswered calls in histories given a placeholder result"] += 1
+            self.notes[Note("history_results_added")] += 1
             self._sent.append(wire("tool", "[no result was recorded]", tool_call_id=sent_id))
         self._sent += self._held
         self._open, self._held = [], []
@@ -108,10 +108,10 @@ class History:
     def _system(self, text: str) -> None:
         first = msgspec.json.decode(self._held[0]) if self._held and not self._sent else {}
         if self._sent:
-            self.notes["later system messages in histories, sent as user messages"] += 1
+            self.notes[Note("history_late_system")] += 1
             self._held.append(wire("user", f"[system]\n{text}"))
         elif first.get("role") == "system":
-            self.notes["system messages joined to the first"] += 1
+            self.notes[Note("history_system_joined")] += 1
             self._held[0] = wire("system", f"{first['content']}\n\n{text}")
         else:
             self._held.insert(0, wire("system", text))
@@ -131,7 +131,7 @@ class History:
                 self._open.remove((logged_id, sent_id))
                 self._sent.append(wire("tool", message.content, tool_call_id=sent_id))
                 return
-        self.notes["tool results in histories that answer no call, sent as user messages"] += 1
+        self.notes[Note("history_stray_results")] += 1
         self._held.append(wire("user", f"[tool result]\n{message.content}"))
 
     def add(self, message: Message) -> None:
@@ -148,6 +148,6 @@ class History:
         "The request for the next step."
         self._settle()
         if not self._sent:
-            self.notes["trajectories that open with the assistant, given an empty user message"] += 1
+            self.notes[Note("history_user_added")] += 1
             self._sent.append(wire("user", ""))
         return Prompt(self._sent[:], self._tools, self._real_names)

@@ -6,7 +6,6 @@
 __all__ = ['Recorded', 'Predictions']
 
 # %% ../../nbs/inference/08_imported.ipynb #75c2f965
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from hashlib import file_digest
@@ -16,9 +15,10 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ..errors import InputError, excerpt, short_repr
-from ..formats.json import Row, complain, rows, stem, with_keys
+from ..formats.json import Row, complain, memory_rows, rows, stem, with_keys
 from ..formats.messages import read_reply, read_usage, text_of
-from ..formats.sources import memory_rows, rereadable
+from ..formats.sources import rereadable
+from ..notices import Note, Notes
 from ..records import Completion, Origin, Reply, completed, digest
 from ..store.testset import StoredTestSet
 
@@ -30,7 +30,7 @@ class Recorded:
     def origin(self) -> Origin:
         return Origin(kind="recorded", model="the test set's own steps")
 
-    def replies(self, testset: StoredTestSet, notes: Counter[str]) -> Iterator[Reply]:
+    def replies(self, testset: StoredTestSet, notes: Notes) -> Iterator[Reply]:
         return (Reply.to(step, Completion(message=step.reference)) for steps in testset for step in steps)
 
 # %% ../../nbs/inference/08_imported.ipynb #06106764
@@ -49,7 +49,7 @@ def _place(row: Any) -> tuple[str, int]:
     return text_of(row["trajectory_id"]), step
 
 # %% ../../nbs/inference/08_imported.ipynb #82482bf7
-def _completion(row: dict[str, Any], limit: int | None, notes: Counter[str]) -> Completion:
+def _completion(row: dict[str, Any], limit: int | None, notes: Notes) -> Completion:
     message = row.get("message")
     if row.get("status") == "context_overflow":
         return Completion(status="context_overflow", error=text_of(row.get("error")) or None)
@@ -86,13 +86,13 @@ class Predictions:
         "What a run of these replies is called unless the user says otherwise."
         return stem(self._file.name) if self._file else "predictions"
 
-    def _rows(self, notes: Counter[str]) -> Iterator[Row]:
+    def _rows(self, notes: Notes) -> Iterator[Row]:
         skip = self.skip_bad_lines
         return rows(self._file, notes, skip) if self._file else memory_rows(self.path, notes, skip)
 
     def origin(self) -> Origin:
         if not self._file:
-            fingerprint = digest([row.value for row in self._rows(Counter())])
+            fingerprint = digest([row.value for row in self._rows(Notes())])
             return Origin(kind="predictions", model=self.name, fingerprint=fingerprint)
         try:
             with self._file.open("rb") as file:
@@ -101,7 +101,7 @@ class Predictions:
             raise InputError(f'Cannot read `Predictions(path="{self.path}")`: {error.strerror}.') from None
         return Origin(kind="predictions", model=self._file.name, fingerprint=fingerprint)
 
-    def replies(self, testset: StoredTestSet, notes: Counter[str]) -> Iterator[Reply]:
+    def replies(self, testset: StoredTestSet, notes: Notes) -> Iterator[Reply]:
         seen: dict[str, int] = {}  # The line that gave each step its reply.
         strays = []
         unit = "line" if self._file else "row"
@@ -127,4 +127,4 @@ class Predictions:
             source = self._file or "the predictions"
             raise InputError(f"No {unit} of {source} is for a step of the test set ({examples or 'it is empty'}).")
         if strays:
-            notes[f"predictions ignored for naming no step of the test set ({examples})"] = len(strays)
+            notes[Note("stray_predictions", examples)] = len(strays)

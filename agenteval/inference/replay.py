@@ -6,7 +6,6 @@
 __all__ = ['prompts', 'Replay']
 
 # %% ../../nbs/inference/17_replay.ipynb #2d5036b6
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +17,13 @@ from .function import Function
 from .history import History, Prompt
 from .resume import Work
 from .trimming import Trimmer
+from ..notices import Notes
 from ..records import Completion, Reply, Step
 from ..serving.model import CONTEXT_LENGTH, OUTPUT_LENGTH
 from ..store.testset import StoredTestSet
 
 # %% ../../nbs/inference/17_replay.ipynb #9a833b1e
-def prompts(steps: list[Step], notes: Counter[str]) -> Iterator[tuple[Step, Prompt]]:
+def prompts(steps: list[Step], notes: Notes) -> Iterator[tuple[Step, Prompt]]:
     "The request for each of these steps of one trajectory."
     trajectory = steps[0].trajectory
     history, position = History(trajectory.tools, notes), 0
@@ -57,17 +57,14 @@ class Replay(Work):
     context: int | None = None
     function: Function | None = None
 
-    def batches(self, notes: Counter[str]) -> Iterator[Iterable[tuple[str, Any]]]:
+    def batches(self, notes: Notes) -> Iterator[Iterable[tuple[str, Any]]]:
         for steps in self.testset:
             yield self._jobs(steps, notes)
 
-    def _jobs(self, steps: list[Step], notes: Counter[str]) -> Iterator[tuple[str, Any]]:
+    def _jobs(self, steps: list[Step], notes: Notes) -> Iterator[tuple[str, Any]]:
         trimmer = Trimmer()
         for step, prompt in prompts(steps, notes):
             yield step.key, (step, prompt, trimmer)
-
-    def groups(self) -> dict[str, str]:
-        return {key: entry.group for entry in self.testset.entries.values() for key in entry.keys.values()}
 
     async def do(self, client: Client | None, key: str, job: Any) -> Reply:
         step, prompt, trimmer = job
@@ -78,9 +75,9 @@ class Replay(Work):
         return Reply.to(step, await candidate.complete(prompt))
 
     @cached_property
-    def _first(self) -> ConfigCheck:
+    def _config_check(self) -> ConfigCheck:
         return ConfigCheck(self.label)
 
     def stored(self, record: Reply) -> None:
         if record.message and not self.function:
-            self._first.add(record.message, record.truncated)
+            self._config_check.add(record.message, record.truncated)

@@ -13,15 +13,19 @@ import msgspec
 from msgspec import Raw
 
 from .history import Prompt, wire
+from ..text import BYTES_PER_TOKEN, shortened
 
 # %% ../../nbs/inference/16_trimming.ipynb #e79926d1
 _STUB = 240  # The bytes that are kept of an old result.
 _GAP = wire("user", "[Earlier messages were left out.]")
 
 
-def _role(message: Raw) -> bytes:
-    "The first four letters of the role, which follow the nine bytes that open every message."
-    return bytes(memoryview(message)[9:13])
+class _Speaker(msgspec.Struct):
+    role: str
+
+
+def _role(message: Raw) -> str:
+    return msgspec.json.decode(message, type=_Speaker).role
 
 
 def _shortened(message: Raw, size: int) -> Raw:
@@ -29,32 +33,33 @@ def _shortened(message: Raw, size: int) -> Raw:
         return message
     fields = msgspec.json.decode(message)
     text = fields["content"]
-    keep = len(text) * size // len(message) // 2
-    return wire(**fields | {"content": f"{text[:keep]}\n[... shortened ...]\n{text[len(text) - keep :]}"})
+    return wire(**fields | {"content": shortened(text, len(text) * size // len(message))})
 
 # %% ../../nbs/inference/16_trimming.ipynb #1b5ce371
-def _droppable(roles: list[bytes]) -> list[range]:
-    starts = [place for place, role in enumerate(roles) if role != b"tool"]
-    end = start = max((place + 1 for place, role in enumerate(roles) if role == b"user"), default=0)
-    while start and roles[start - 1] == b"user":
+def _droppable(roles: list[str]) -> list[range]:
+    starts = [place for place, role in enumerate(roles) if role != "tool"]
+    end = start = max((place + 1 for place, role in enumerate(roles) if role == "user"), default=0)
+    while start and roles[start - 1] == "user":
         start -= 1
     exchanges = map(range, starts, [*starts[1:], len(roles)])
-    return [one for one in exchanges if roles[one.start] != b"syst" and not start <= one.start < end]
+    return [one for one in exchanges if roles[one.start] != "system" and not start <= one.start < end]
 
 # %% ../../nbs/inference/16_trimming.ipynb #7ab2d133
 class Trimmer:
-    "Trims the prompts of one trajectory. Each old result is shortened once."
+    "Trims the prompts of one trajectory. Each role is read once, and each old result is shortened once."
 
     def __init__(self) -> None:
+        self._roles: list[str] = []
         self._stubs: dict[int, Raw] = {}
 
     def fit(self, prompt: Prompt, budget: int) -> Prompt:
         "The prompt in `budget` bytes, or as near to that as the parts that must stay allow."
-        messages, roles = dict(enumerate(prompt.messages)), list(map(_role, prompt.messages))
-        last = max((place for place, role in enumerate(roles) if role == b"assi"), default=0)
-        results = [place for place, role in enumerate(roles) if role == b"tool"]
+        self._roles += map(_role, prompt.messages[len(self._roles) :])
+        messages, roles = dict(enumerate(prompt.messages)), self._roles[: len(prompt.messages)]
+        last = max((place for place, role in enumerate(roles) if role == "assistant"), default=0)
+        results = [place for place, role in enumerate(roles) if role == "tool"]
         latest, room = [place for place in results if place > last], budget - len(prompt.tools or b"")
-        stride = max((room - sum(len(messages[place]) for place, role in enumerate(roles) if role == b"syst")) // 4, 1)
+        stride = max((room - sum(len(messages[place]) for place, role in enumerate(roles) if role == "system")) // 4, 1)
 
         def size() -> int:
             return sum(map(len, messages.values()))
@@ -76,18 +81,18 @@ class Trimmer:
                 messages[place] = _shortened(messages[place], max(spare // left - 200, _STUB))
                 spare -= len(messages[place])
         kept = list(messages.values())
-        first = next((place for place, message in enumerate(kept) if _role(message) != b"syst"), len(kept))
-        if len(kept) < len(roles) and [*map(_role, kept[first : first + 1])] != [b"user"]:
-            kept.insert(first, _GAP)
+        opening = next((roles[place] for place in messages if roles[place] != "system"), None)
+        if len(kept) < len(roles) and opening != "user":
+            kept.insert(roles.count("system"), _GAP)
         return replace(prompt, messages=kept)
 
     def ladder(self, prompt: Prompt, tokens: int, known: bool) -> Iterator[Prompt]:
         "Ever shorter forms of a prompt, to try until one fits in `tokens`."
         smallest = prompt.size
-        if not known or prompt.size <= 6 * tokens:
+        if not known or prompt.size <= 2 * BYTES_PER_TOKEN * tokens:
             yield prompt
         for rung in range(24):
-            budget = int(3.2 * tokens * 0.8**rung)
+            budget = int(BYTES_PER_TOKEN * tokens * 0.8**rung)
             if budget < smallest and (shorter := self.fit(prompt, budget)).size < smallest:
                 smallest = shorter.size
                 yield shorter

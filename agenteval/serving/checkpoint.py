@@ -7,43 +7,32 @@ __all__ = ['Serving', 'training_step', 'Checkpoint', 'Server', 'serve']
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #e061fd8b
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from ..errors import AgentEvalError, InputError, notify
+from ..errors import AgentEvalError, InputError
+from ..notices import Notice, notice, notify
 from ..records import Origin, digest
 from . import families, probe
 from .host import Host
 from .launcher import SERVED, Launcher, log_tail
 from .model import CONTEXT_LENGTH, Endpoint, Model
+from .vllm_args import hashed_arguments, precision
+from ..spec import SamplingSpec, VllmSpec, documents
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #985ceade
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Serving(Model):
+class Serving(VllmSpec, Model):
     "How vLLM is to serve a checkpoint."
 
     host: Host = field(default_factory=Host)
-    tensor_parallel_size: int | None = None
-    data_parallel_size: int | None = None
-    tool_call_parser: str | None = None
-    reasoning_parser: str | None = None
-    chat_template: str | Path | None = None
-    vllm_args: str | Sequence[str] = field(default=(), repr=False)
-    startup_timeout: float = 1800.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_positive("tensor_parallel_size", "data_parallel_size", "startup_timeout")
-        try:
-            words = shlex.split(self.vllm_args) if isinstance(self.vllm_args, str) else self.vllm_args
-        except ValueError as error:
-            raise InputError(f"`vllm_args=`: {error}.") from None
-        object.__setattr__(self, "vllm_args", tuple(words))
-        flags = {word.partition("=")[0].replace("_", "-") for word in words}
+        flags = {word.partition("=")[0].replace("_", "-") for word in self.vllm_args}
         if ours := flags & {"--host", "--port", "--api-key", "--served-model-name", "--uds"}:
             raise InputError(f"`vllm_args=` cannot set {min(ours)}. For that, start vLLM yourself and give `url=`.")
         if flags & {"--hf-token"}:
@@ -80,10 +69,10 @@ def _template(serving: Serving, facts: dict[str, Any]) -> str | None:
     return text
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #f4561917
-def _context(serving: Serving, facts: dict[str, Any], warnings: list[str]) -> int:
+def _context(serving: Serving, facts: dict[str, Any], notices: list[Notice]) -> int:
     limit = families.context_limit(facts["config"], facts["tokenizer_limit"])
     if serving.max_model_len is None and limit and limit < CONTEXT_LENGTH:
-        warnings.append(f"The context is {limit:,} tokens, the model's own limit, not the usual {CONTEXT_LENGTH:,}.")
+        notices.append(notice("short_context", limit=limit, usual=CONTEXT_LENGTH))
         return limit
     return serving.max_model_len or CONTEXT_LENGTH
 
@@ -95,21 +84,6 @@ def _lora_arguments(adapter: dict[str, Any]) -> list[str]:
     room = next((size for size in (64, 128, 256, 320) if size >= rank), 512)
     # vLLM loads adapters at run time only with a single API server, and data parallelism would start several.
     return ["--enable-lora", "--max-lora-rank", str(room), "--api-server-count", "1"]
-
-# %% ../../nbs/serving/07_checkpoint.ipynb #11daa300
-def _precision(words: Sequence[str]) -> str | None:
-    flags = r"--(dtype|quantization|kv.cache.dtype|hf.overrides|tokenizer|revision|[\w-]*generation.config)[ .]"
-    spelled = (re.sub(r"^(--[\w.-]+)=", r"\1 ", re.sub(r"^-q(?==|$)", "--quantization", word)) for word in words)
-    settings = re.split(r" (?=--)", " ".join(spelled))
-    return " ".join(sorted(setting for setting in settings if re.match(flags, setting))) or None
-
-
-def _config_warnings(words: Sequence[str]) -> Iterator[str]:
-    if any(word.partition("=")[0] == "--config" for word in words):
-        yield (
-            "The file given to vLLM as --config is not read, so stored replies are reused even if its dtype or "
-            "quantization changes. Put such settings in --vllm_args themselves, or give a new --name after a change."
-        )
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #b86bb47c
 def _folder_name(path: str) -> str:
@@ -138,14 +112,11 @@ class _Plan(NamedTuple):
     adaptations: tuple[str, ...]
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #fe2ff399
-def _template_warnings(template: str | None) -> Iterator[str]:
+def _template_notices(template: str | None) -> Iterator[Notice]:
     if re.search(r"\+ *tool\['function'\]\['arguments'\]", template or ""):
-        yield (
-            "This chat template takes a call's arguments for a text, and fails in vLLM at every step after a call. "
-            "Give --chat_template, such as the one for DeepSeek in vLLM's examples."
-        )
+        yield notice("template_needs_text_arguments")
     if families.ignores_tools(template):
-        yield "The chat template ignores tools, so the model never sees them. Give --chat_template."
+        yield notice("template_ignores_tools")
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #959b16e1
 def _plan(serving: Serving, path: str) -> _Plan:
@@ -158,10 +129,12 @@ def _plan(serving: Serving, path: str) -> _Plan:
 
     origin = Origin(kind="checkpoint", model=path, fingerprint=own["fingerprint"], training_step=training_step(path))
     origin.eval_loss = own["eval_loss"]
-    origin.context_length = _context(serving, base, origin.warnings)
-    origin.warnings += [*_template_warnings(template), *_config_warnings(serving.vllm_args)]
+    origin.context_length = _context(serving, base, origin.notices)
+    origin.notices += _template_notices(template)
     origin.settings = {"tool_call_parser": tools, "reasoning_parser": reasoning, "chat_template": digest(template)}
-    origin.settings["precision"] = _precision(serving.vllm_args)
+    origin.settings["precision"] = precision(serving.vllm_args)
+    if others := hashed_arguments(serving.vllm_args, serving.host):
+        origin.settings["vllm_args"] = others
 
     arguments = [base["path"], "--max-model-len", str(origin.context_length), *_ALWAYS]
     if tools:
@@ -177,9 +150,18 @@ def _plan(serving: Serving, path: str) -> _Plan:
     return _Plan(arguments, origin, config, adapter, own["tokenizer"], families.adaptations(config, template))
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #3bf57087
+@documents(SamplingSpec, VllmSpec)
 @dataclass(frozen=True, repr=False)
 class Checkpoint(Serving):
-    "A checkpoint folder, LoRA adapter or hub id, served by a vLLM that is started for it."
+    """Weights that are served by a vLLM of their own, which is started when a reply is needed.
+
+    Args:
+        path: A checkpoint folder, a LoRA adapter's folder or a hub id.
+        host: An ae.Remote, if the weights and the GPUs are on another machine. By default, this machine.
+
+    Example:
+        run = ae.evaluate("testset.jsonl", ae.Checkpoint("runs/sft/checkpoint-1000", max_model_len=32768))
+    """
 
     path: str | Path
     _launcher: Launcher | None = field(default=None, repr=False, compare=False, kw_only=True)
@@ -187,11 +169,11 @@ class Checkpoint(Serving):
 
     @classmethod
     def latest(cls, directory: str | Path, **settings: Any) -> Self:
-        "The last complete checkpoint in a training folder."
+        "The last complete checkpoint in the training folder `directory`. The `settings` are those of `Checkpoint`."
         for found in reversed(settings.get("host", Host()).ask(probe.survey, str(directory))):
             if not found["problem"]:
                 return cls(found["path"], **settings)
-            notify(f"Skipping {_folder_name(found['path'])}: {found['problem']}.")
+            notify("checkpoint_skipped", path=_folder_name(found["path"]), problem=found["problem"])
         advice = "For one model, use `Checkpoint(path=)`."
         raise InputError(f'`directory="{directory}"` holds no complete checkpoint-N. {advice}')
 
@@ -201,19 +183,6 @@ class Checkpoint(Serving):
 
     def origin(self) -> Origin:
         return _plan(self, str(self.path)).origin
-
-    def continuing(self, earlier: Origin) -> Self:
-        "The same with the parsers of its earlier run, unless others were given. One run's replies are parsed alike."
-        now, before = self.origin(), earlier.settings
-        left_open = [name for name in ("tool_call_parser", "reasoning_parser") if not getattr(self, name)]
-        changed = {name: before[name] for name in left_open if before.get(name) and before[name] != now.settings[name]}
-        if not changed or now.fingerprint != earlier.fingerprint:
-            return self
-        said = " and ".join(f"`{name}={value}`" for name, value in changed.items())
-        notify(
-            f"{self.name} goes on with {said}, which is not our choice for it. To start afresh, pass `overwrite=True`."
-        )
-        return replace(self, **changed)
 
     def for_likelihood(self) -> Self:
         "The same, served so that the logits of a long prompt fit the memory."
@@ -270,7 +239,20 @@ class Server(Checkpoint, AbstractContextManager["Server"]):
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #b9a205d1
 def serve(checkpoint: Checkpoint | str | Path, log: str | Path = "vllm.log") -> Server:
-    "Start vLLM for a checkpoint now, and keep it up."
+    """Start vLLM for a checkpoint now, and keep it up for several evaluations.
+
+    Args:
+        checkpoint: An ae.Checkpoint, or its path.
+        log: The file that vLLM's output is added to.
+
+    Returns:
+        A model that uses this server. Its `close()`, or the end of a `with` block, stops the server.
+
+    Example:
+        with ae.serve("runs/sft/checkpoint-1000") as model:
+            ae.evaluate("python.jsonl", model, "results-python")
+            ae.evaluate("rust.jsonl", model, "results-rust")
+    """
     settings = vars(checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint))
     server = replace(Server(**settings), _launcher=Launcher()).for_likelihood()
     try:

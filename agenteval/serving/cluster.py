@@ -17,7 +17,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import AgentEvalError, InputError, excerpt, notify
+from ..errors import AgentEvalError, InputError, excerpt
+from ..notices import notify
 from .model import Model
 from .session import Job, Session, Store
 
@@ -119,8 +120,6 @@ def on_ray(address: str, gpus: int, stop: threading.Event) -> Iterator[Callable[
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
     except ImportError:
         raise InputError("`ray=` needs the ray package, which the extra `ray` installs.") from None
-    if gpus < 0:
-        raise InputError("`gpus_per_model=` cannot be negative.")
     ours = not ray.is_initialized()  # A connection that the user made is left open.
     if ours:
         try:
@@ -130,7 +129,7 @@ def on_ray(address: str, gpus: int, stop: threading.Event) -> Iterator[Callable[
     try:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         if not any(node["Resources"].get("GPU", 0) >= gpus for node in nodes if node["Alive"]):
-            notify(f"No node of the cluster has {gpus} GPUs. The tasks wait until one does.")
+            notify("cluster_lacks_gpus", gpus)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
         actor: Any = ray.remote(Ledger).options(num_cpus=0, scheduling_strategy=here)
         yield partial(_RaySession, gpus, actor.remote(), stop)

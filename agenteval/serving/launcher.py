@@ -17,7 +17,8 @@ from contextlib import ExitStack
 from http.client import HTTPException
 from pathlib import Path
 
-from ..errors import AgentEvalError, InputError, excerpt, notify
+from ..errors import AgentEvalError, InputError, excerpt
+from ..notices import notify
 from . import probe
 from .host import Host, Process
 
@@ -97,7 +98,7 @@ class Launcher(ExitStack):
         self.key = secrets.token_urlsafe(24)
         self.log = log
         start = log.stat().st_size if log.exists() else 0  # What is there already is an earlier server's.
-        notify(f"Starting vLLM for {arguments[0]}. Its log is {log}")
+        notify("vllm_starting", model=arguments[0], log=str(log))
         own = ["--tokenizer", tokenizer_folder] if tokenizer_folder else []
         order = _order([arguments[0], *own, *arguments[1:]], machine["port"], self.key)
         self.process = self.enter_context(host.run(order, machine["port"], log))

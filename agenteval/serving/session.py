@@ -30,6 +30,11 @@ class Session(ExitStack):
         if self.model and not self._endpoint:
             self._endpoint = self.enter_context(self.model.serve(self.log))
 
-    def run(self, job: Job, todo: set[str], store: Store) -> None:
+    @property
+    def endpoint(self) -> Endpoint | None:
+        "The model's endpoint on this machine, started if need be."
         self.start()
-        job(self._endpoint, todo, store)
+        return self._endpoint
+
+    def run(self, job: Job, todo: set[str], store: Store) -> None:
+        job(self.endpoint, todo, store)

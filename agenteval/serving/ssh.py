@@ -15,14 +15,16 @@ import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import AgentEvalError, InputError, excerpt, notify, short_repr
+from ..errors import AgentEvalError, InputError, excerpt
+from ..notices import notify
 from ..pool import run_sync
 from . import probe
 from .host import GUARD, Host, Process, T
+from ..spec import SshSpec, documents
 
 # %% ../../nbs/serving/09_ssh.ipynb #acf99244
 _SCRIPT = r"""
@@ -63,7 +65,7 @@ def _check_new_key(accepted: str | None, host: str, address: str, port: int, key
     known.parent.mkdir(mode=0o700, exist_ok=True)
     with known.open("a") as file:
         file.write(f"\n{name} {key.export_public_key().decode().strip()}\n")
-    notify(f"The key of {name} was added to {known}.")
+    notify("host_key_added", host=name, file=str(known))
 
 # %% ../../nbs/serving/09_ssh.ipynb #4bd677da
 @asynccontextmanager
@@ -123,19 +125,20 @@ async def _hold(
     return "was lost with the SSH connection" if status is None else f"exited with status {status}"
 
 # %% ../../nbs/serving/09_ssh.ipynb #5217221c
-@dataclass(frozen=True)
-class Remote(Host):
-    "A machine behind SSH. `password` also serves as a key's passphrase."
+@documents(SshSpec)
+@dataclass(frozen=True, repr=False)
+class Remote(SshSpec, Host):
+    """A machine that is reached by SSH, and runs vLLM. The data and the results stay on this machine.
+
+    Args:
+        host: A host's name, user@host, or a name in ~/.ssh/config.
+
+    Example:
+        gpus = ae.Remote("me@gpu1", conda_env="vllm")
+        run = ae.evaluate("testset.jsonl", ae.Checkpoint("/data/sft/checkpoint-1000", host=gpus))
+    """
 
     host: str
-    _: KW_ONLY
-    user: str | None = None
-    port: int | None = None
-    password: str | None = field(default=None, repr=False)
-    key: str | None = None
-    accept_host_key: str | None = None
-    conda_env: str | None = None
-    __repr__ = short_repr
 
     def _command(self) -> str:
         return shlex.join(["bash", "-c", _SCRIPT, "bash", self.conda_env or ""])

@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import AgentEvalError, InputError, notify
+from ..errors import AgentEvalError, InputError
+from ..notices import notify, spelling
 from . import probe
 from .checkpoint import Checkpoint
 
@@ -43,7 +44,7 @@ def _look(training: Checkpoint, first: bool) -> list[dict[str, Any]]:
     except AgentEvalError as error:
         if first:
             raise
-        notify(f"Still watching. {error}")
+        notify("watch_failed", error=spelling.get()(str(error)))
         return []
 
 # %% ../../nbs/serving/08_training.ipynb #565878b8
@@ -80,7 +81,7 @@ def batches(
                 ready.append(one)
             elif problem != problems.get(place):
                 problems[place] = problem
-                notify(f"{'Waiting for' if watch else 'Skipping'} {one['path']}: {problem}.")
+                notify("checkpoint_awaited" if watch else "checkpoint_skipped", path=one["path"], problem=problem)
         if ready:
             yield ready
             last = time.monotonic()

@@ -52,7 +52,22 @@ def cohens_kappa(
     weights: Literal["quadratic"] | None = None,
     groups: ArrayLike | None = None,
 ) -> Kappa:
-    "Two raters' agreement beyond chance. `groups` names each label's trajectory, if some share one."
+    """Cohen's kappa: how much two raters agree beyond chance, with a 95% bootstrap confidence interval.
+
+    Args:
+        labels_a: The first rater's label for each item. No label may be missing.
+        labels_b: The second rater's labels for the same items.
+        weights: "quadratic" for numeric scores, so that a near miss counts less than a far one. By default,
+            all disagreements count the same.
+        groups: The trajectory of each item, if some items share one.
+
+    Returns:
+        An estimate with `value`, `low`, `high`, the raw `agreement` and the number of `pairs`. If kappa is
+        undefined, `value` is None and `reason` says why.
+
+    Example:
+        ae.cohens_kappa(["pass", "pass", "fail", "fail"], ["pass", "fail", "fail", "fail"])
+    """
     a, b = list(labels_a), list(labels_b)
     group = np.arange(len(a)) if groups is None else codes(groups)
     if not len(a) == len(b) == len(group) or any(label is None or label != label for label in a + b):

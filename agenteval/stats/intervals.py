@@ -65,7 +65,20 @@ def _bounded(sums: Floats, sizes: Floats, most: float) -> Estimate:
 
 # %% ../../nbs/stats/01_intervals.ipynb #4045ade3
 def rate_interval(passes: ArrayLike, totals: ArrayLike, method: Literal["clustered", "wald"] = "clustered") -> Estimate:
-    "A rate and its 95% interval, from one entry a trajectory. `wald` is the textbook interval over steps."
+    """A pass rate with its 95% confidence interval.
+
+    Args:
+        passes: For each trajectory, the number of steps that passed.
+        totals: For each trajectory, the number of steps.
+        method: "clustered" allows for the steps of one trajectory being alike. "wald" is the textbook
+            interval, which treats all steps as independent and is usually too narrow.
+
+    Returns:
+        An estimate with `value`, `low` and `high`. All three are None if there are no steps.
+
+    Example:
+        ae.rate_interval(passes=[18, 9, 30], totals=[20, 15, 31])
+    """
     sums, sizes = (np.atleast_1d(np.asarray(counts, dtype=float)) for counts in (passes, totals))
     if sums.shape != sizes.shape or sums.ndim != 1 or not ((sums >= 0) & (sums <= sizes) & np.isfinite(sizes)).all():
         raise ValueError("passes and totals need one entry a trajectory, with 0 <= passes <= totals.")

@@ -60,7 +60,20 @@ def difference_of_rates(totals: Floats, step: float = 1.0) -> Difference:
 
 # %% ../../nbs/stats/02_paired.ipynb #72867955
 def paired_difference(a: ArrayLike, b: ArrayLike, groups: ArrayLike) -> Difference:
-    "The mean of b minus a, from one entry a step. `groups` names each step's trajectory."
+    """The mean of b minus a over the same steps, with a 95% confidence interval that is clustered by trajectory.
+
+    Args:
+        a: The first run's value at each step. A step where either value is None or NaN is excluded.
+        b: The second run's value at the same steps.
+        groups: The trajectory of each step, as any kind of label.
+
+    Returns:
+        A difference with `value`, `low`, `high` and the two-sided `p_value`. `won` and `lost` count the steps
+        at which b is higher and lower.
+
+    Example:
+        ae.paired_difference(a=[0, 1, 0, 0], b=[1, 1, 0, 1], groups=["t1", "t1", "t2", "t3"])
+    """
     first, second, group = np.asarray(a, dtype=float), np.asarray(b, dtype=float), codes(groups)
     if not first.shape == second.shape == group.shape or np.isinf(first).any() or np.isinf(second).any():
         raise ValueError("a, b and groups need one entry a step, and the values must be finite.")

@@ -17,7 +17,8 @@ from typing import Any, BinaryIO, Generic, Self, TypeVar, cast
 
 import msgspec
 
-from ..errors import InputError, file_errors, notify
+from ..errors import InputError, file_errors
+from ..notices import notify
 from ..records import encode
 
 # %% ../../nbs/store/01_files.ipynb #28727f39
@@ -143,8 +144,9 @@ class _Index:
 class Journal(Generic[T]):
     "An append-only file of keyed records. Use it in a `with` block."
 
-    def __init__(self, path: Path, kind: type[T]) -> None:
+    def __init__(self, path: Path, kind: type[T], overlay: Iterable[Any] = ()) -> None:
         self.path = path
+        self._overlay = {_decode_head(line).key: line for line in map(encode, overlay)}
         self._decode = msgspec.json.Decoder(kind).decode
         self._index = _Index(path)
         self._files = ExitStack()
@@ -153,6 +155,8 @@ class Journal(Generic[T]):
 
     def status(self, key: str) -> str:
         "The status of the record under `key`, or `missing`."
+        if key in self._overlay:
+            return _decode_head(self._overlay[key]).status
         return self._index.statuses.get(key, "scored") if key in self._index.offsets else "missing"
 
     def lacking(self, keys: Iterable[str], retry: Collection[str] = ("error",)) -> set[str]:
@@ -169,11 +173,13 @@ class Journal(Generic[T]):
 
     def get(self, key: str) -> T | None:
         "The latest record under `key`."
+        if key in self._overlay:
+            return self._decode(self._overlay[key])
         offset = self._index.offsets.get(key)
         return None if offset is None else self._decode(self._line(offset))
 
     def __iter__(self) -> Iterator[T]:
-        return (self._decode(self._line(offset)) for offset in list(self._index.offsets.values()))
+        return (cast(T, self.get(key)) for key in self._index.offsets | self._overlay)
 
     def append(self, record: T) -> None:
         "Add a record. It has left this process when the call returns."
@@ -182,7 +188,7 @@ class Journal(Generic[T]):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._reader, self._writer = None, self._files.enter_context(self.path.open("ab"))
             if self._writer.tell() > self._index.end:
-                notify(f"{self.path.name} ends in an unfinished line from an interrupted run. It is done again.")
+                notify("torn_line", file=self.path.name)
                 self._writer.truncate(self._index.end)
         line = encode(record) + b"\n"
         self._writer.write(line)

@@ -11,6 +11,7 @@ import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,6 +23,7 @@ from ..inference.history import History
 from ..pool import run_sync
 from ..records import Completion, Message
 from ..serving.model import Endpoint, Model
+from ..spec import AgentSpec, takes
 from .task import Attempt, Task, Tools
 from .tools import ToolSet, functions_of
 
@@ -79,7 +81,7 @@ async def loop(client: Client, task: Task, tool_set: ToolSet, max_steps: int, tr
         for call in reply.message.tool_calls:
             result = await asyncio.to_thread(tool_set.call, call)
             rollout.messages.append(Message("tool", result, [], text_of(call.get("id")) if type(call) is dict else ""))
-        if task._workspace and task._workspace._sandbox.over:
+        if task._workspace and task._workspace.sandbox.over:
             break
         if not reply.message.tool_calls:
             if not opened_calls(reply.message.content):
@@ -119,8 +121,21 @@ class Agent:
         return attempt
 
 # %% ../../nbs/tasks/05_agent.ipynb #23fbbfac
-def agent(model: Model | str, *, tools: Tools = (), system: str = "", max_steps: int = 30) -> Agent:
-    "A model, or the name of a hosted one, that works on tasks until it answers or has made `max_steps` replies."
-    if not isinstance(model, Model | str) or max_steps < 1:
-        raise InputError("An agent needs an ae.Endpoint, an ae.Checkpoint or a hosted model, and `max_steps=` from 1.")
-    return Agent(Endpoint(model) if isinstance(model, str) else model, tools, system, max_steps)
+@takes(AgentSpec)
+def agent(model: Model | str, *, tools: Tools = (), system: str = "", **settings: Any) -> Agent:
+    """An agent that lets a model call tools until it answers or reaches its limit on steps.
+
+    Args:
+        model: An ae.Endpoint, an ae.Checkpoint or a hosted model's name.
+        tools: The tools for tasks that have none of their own, as for ae.Task.
+        system: The system prompt for tasks that have none of their own.
+
+    Returns:
+        A function from an ae.Task to an ae.Attempt, to give to ae.run_task_eval.
+
+    Example:
+        report = ae.run_task_eval("coding", ae.agent(ae.Checkpoint("runs/sft/checkpoint-1000"), max_steps=20))
+    """
+    if not isinstance(model, Model | str):
+        raise InputError("An agent needs an ae.Endpoint, an ae.Checkpoint or a hosted model's name.")
+    return Agent(Endpoint(model) if isinstance(model, str) else model, tools, system, AgentSpec(**settings).max_steps)

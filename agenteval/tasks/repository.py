@@ -21,7 +21,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from ..errors import InputError, excerpt, notify
+from ..errors import InputError, excerpt
+from ..notices import notify
 from ..records import digest
 from ..resources import CONFIGS
 from .folders import cleared, content, listing, remove
@@ -169,7 +170,7 @@ def _build(task: Task, base: Path, confined: bool) -> None:
     options = [] if task.setup else ["--without-pip"]
     run("Making its Python environment", python, "-Im", "venv", *options, sandbox.deps)
     if task.setup:
-        notify(f"Setting up {excerpt(task.id)}: {excerpt(task.setup)}")
+        notify("task_setup", task=excerpt(task.id), command=excerpt(task.setup))
         run("Its setup", "bash", "-ec", task.setup)
     _add_pytest(sandbox, base / "deps")
     remove(base / "tmp")
@@ -208,11 +209,11 @@ def prepared(
     for task in tasks:
         task = pinned(task, private, network, known) if task.has_folder else task
         key = task._source.content or task.id, task.setup
-        if task.has_folder and len(found) < (limit or len(tasks)) and key not in failures:
+        if task.has_folder and len(found) < (len(tasks) if limit is None else limit) and key not in failures:
             try:
                 base_of(task, confined)
             except BrokenTask as error:
                 failures[key] = str(error)
-                notify(f"The task {excerpt(task.id)} is broken. {error}")
+                notify("task_broken", task=excerpt(task.id), error=str(error))
         found.append(replace(task, _source=task._source._replace(broken=failures.get(key, ""))))
     return found

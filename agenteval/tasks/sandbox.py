@@ -22,6 +22,7 @@ from pathlib import Path
 
 from ..errors import InputError
 from .folders import disk_use, listing
+from ..text import shortened
 
 # %% ../../nbs/tasks/03_sandbox.ipynb #7477fa11
 _LIMITS = "ulimit -d 2097152 -f 65536 -c 0; "  # In KB. `-c 0` forbids core dumps.
@@ -77,8 +78,7 @@ def _ends(file: "tempfile._TemporaryFileWrapper[bytes]", size: int) -> str:
     file.seek(0)
     head = file.read(size)
     file.seek(max(total - size, len(head)))
-    gap = f"\n[... {total - 2 * size:,} bytes left out ...]\n".encode() if total > 2 * size else b""
-    return (head + gap + file.read()).decode(errors="replace")
+    return shortened(head + file.read(size), 2 * size, length=total)
 
 # %% ../../nbs/tasks/03_sandbox.ipynb #3b7f82b5
 class Sandbox:

@@ -50,19 +50,19 @@ def _copy(source: Path, root: Path, name: str) -> None:
 
 
 def _restore_machinery(space: Workspace) -> None:
-    for name in touched(space._start, listing(space.root)):
-        if is_machinery(name, space._task.test_command, new=name not in space._start):
+    for name in touched(space.start, listing(space.root)):
+        if is_machinery(name, space.task.test_command, new=name not in space.start):
             path = cleared(space.root, name)
-            if name in space._given:
-                path.write_text(space._given[name], "utf-8")
-                path.chmod(space._start[name].st_mode)
-            elif name in space._start:
-                _copy(space._base / "repo", space.root, name)
+            if name in space.given:
+                path.write_text(space.given[name], "utf-8")
+                path.chmod(space.start[name].st_mode)
+            elif name in space.start:
+                _copy(space.base / "repo", space.root, name)
 
 # %% ../../nbs/tasks/04_testing.ipynb #32976a3c
 def _add_test_files(space: Workspace) -> None:
-    task = space._task
-    base = space._base / "repo"
+    task = space.task
+    base = space.base / "repo"
     if isinstance(task.test_files, Mapping):
         for name, text in task.test_files.items():
             cleared(space.root, name).touch(0o755 if text.startswith("#!") else 0o644)
@@ -70,7 +70,7 @@ def _add_test_files(space: Workspace) -> None:
     if isinstance(task.test_files, Path):
         for name in os.listdir(task.test_files):
             _copy(task.test_files, space.root, name)
-    for name in space._held_back:
+    for name in space.held_back:
         if not os.path.lexists(base / name):
             raise BrokenTask(f"Its test_files name {name}, which is not in the repository.")
         cleared(space.root, name)
@@ -95,20 +95,20 @@ _HIDDEN = (
 
 def run_tests(space: Workspace, own_command: bool) -> Outcome:
     "Run a task's `test_command`, or else its `tests`, in a workspace that the agent has left."
-    task = space._task
-    reports = f"{space._sandbox.tmp}/reports"
-    cleared(space._top, "tmp")
-    cleared(space._top, "tmp/reports/hidden_tests.py").write_text(task.tests, "utf-8")
+    task = space.task
+    reports = f"{space.sandbox.tmp}/reports"
+    cleared(space.top, "tmp")
+    cleared(space.top, "tmp/reports/hidden_tests.py").write_text(task.tests, "utf-8")
     given = {"JUNIT_DIR": reports, "PYTEST_ADDOPTS": shlex.join(["--tb=short", f"--junitxml={reports}/pytest.xml"])}
     if own_command:
         _restore_machinery(space)
         _add_test_files(space)
     else:
         given["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    before = listing(space._top)
+    before = listing(space.top)
     seconds = task.test_timeout or (600 if own_command else 60)
     status, said = space._shell(task.test_command if own_command else _HIDDEN, seconds, given)
-    cases = _reported_cases(space._top, touched(before, listing(space._top)))
+    cases = _reported_cases(space.top, touched(before, listing(space.top)))
     if own_command and not cases:
         cases = printed_cases(said)
     return Outcome(status, said, cases)
@@ -123,8 +123,8 @@ def solve(task: Task, space: Workspace) -> str:
     if unknown := given.keys() - {"patch", "files", "delete", "answer"}:
         raise BrokenTask(f"Its solution has {min(unknown)!r}, and not patch, files, delete or answer.")
     if patch := given.get("patch"):
-        cleared(space._top, "tmp/solution.patch").write_text(patch.rstrip("\n") + "\n", "utf-8")
-        status, said = space._shell(f"git apply {shlex.quote(space._sandbox.tmp)}/solution.patch", 60)
+        cleared(space.top, "tmp/solution.patch").write_text(patch.rstrip("\n") + "\n", "utf-8")
+        status, said = space._shell(f"git apply {shlex.quote(space.sandbox.tmp)}/solution.patch", 60)
         if status != 0:
             raise BrokenTask(f"Its solution does not apply: {excerpt(said)}")
     for name, text in given.get("files", {}).items():
@@ -171,21 +171,21 @@ def _check_task(task: Task, outcome: Outcome, reason: str, control: Callable[...
 
 # %% ../../nbs/tasks/04_testing.ipynb #9f6ee3c5
 def _finding(space: Workspace, own_command: bool) -> str:
-    task = space._task
+    task = space.task
     outcome = run_tests(space, own_command)
-    if space._sandbox.over:
-        return space._sandbox.over
-    control = partial(_control, task, space._sandbox.confined, own_command)
+    if space.sandbox.over:
+        return space.sandbox.over
+    control = partial(_control, task, space.sandbox.confined, own_command)
     wanted = [*task.fail_to_pass, *task.pass_to_pass] if own_command else []
     reason = failure(outcome, wanted, partial(control, solved=False), own_command)
-    if not space._sandbox.over:  # An interrupt may have closed it meanwhile.
+    if not space.sandbox.over:  # An interrupt may have closed it meanwhile.
         _check_task(task, outcome, reason, control)
     return reason
 
 
 def findings_of_tests(space: Workspace) -> Iterator[str]:
     "For the `tests` and the `test_command` of a workspace's task: why they fail, or nothing. Raises `BrokenTask`."
-    if space._task.tests:
+    if space.task.tests:
         yield _finding(space, own_command=False)
-    if space._task.test_command:
+    if space.task.test_command:
         yield _finding(space, own_command=True)

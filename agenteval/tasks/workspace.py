@@ -23,6 +23,7 @@ from .folders import cleared, content, disk_use, file_diff, listing, remove, tou
 from .repository import BrokenTask, base_of, toolchains_of
 from .sandbox import MAX_DISK, REPO, Sandbox, Setting
 from .task import Task
+from ..text import storable
 
 # %% ../../nbs/tasks/04_workspace.ipynb #414fc620
 SYSTEM = (
@@ -61,42 +62,42 @@ MAX_FILE = 2**23
 
 class _Folder:
     def __init__(self, task: Task, confined: bool = True) -> None:
-        self._task = task
-        self._base = base_of(task, confined)
-        self._top = Path(tempfile.mkdtemp(prefix="agenteval-")).resolve()
-        self.root = self._top / "repo"
-        copied = subprocess.run(["cp", "-a", self._base / "repo", self.root], capture_output=True, text=True)
-        self._sandbox = Sandbox(self._top, confined, Setting(self._base / "deps", toolchains_of(task)))
+        self.task = task
+        self.base = base_of(task, confined)
+        self.top = Path(tempfile.mkdtemp(prefix="agenteval-")).resolve()
+        self.root = self.top / "repo"
+        copied = subprocess.run(["cp", "-a", self.base / "repo", self.root], capture_output=True, text=True)
+        self.sandbox = Sandbox(self.top, confined, Setting(self.base / "deps", toolchains_of(task)))
         if copied.returncode:
             self.__exit__()
             raise BrokenTask(f"Its repository could not be copied: {excerpt(copied.stderr)}")
         files_in_base = task.setup and not task.repo
-        self._given = {} if files_in_base else dict(task.files or {})
-        for name, text in self._given.items():
+        self.given = {} if files_in_base else dict(task.files or {})
+        for name, text in self.given.items():
             mode = (self.root / name).stat().st_mode if (self.root / name).is_file() else 0o644
             cleared(self.root, name).touch(mode)
             self._write(name, text)
-        self._held_back = [] if isinstance(task.test_files, str | Path | Mapping) else list(task.test_files)
-        for name in self._held_back:
+        self.held_back = [] if isinstance(task.test_files, str | Path | Mapping) else list(task.test_files)
+        for name in self.held_back:
             cleared(self.root, name)
-        self._start = listing(self.root)
-        self._sandbox.most_disk = disk_use(self._start) + MAX_DISK
+        self.start = listing(self.root)
+        self.sandbox.most_disk = disk_use(self.start) + MAX_DISK
 
     def _original(self, name: str) -> bytes | None:
-        if name in self._given:
-            return self._given[name].encode(errors="surrogateescape")
-        return content(self._base / "repo" / name) if name in self._start else None
+        if name in self.given:
+            return self.given[name].encode(errors="surrogateescape")
+        return content(self.base / "repo" / name) if name in self.start else None
 
     def _diff(self) -> str:
         "What the attempt changed, as a unified diff of at most about 200,000 characters."
         text = ""
         now = listing(self.root)
-        for name in touched(self._start, now):
+        for name in touched(self.start, now):
             if len(text) > 200_000:
                 return f"{text[:200_000]}\n[The rest is left out.]\n"
             if not {"__pycache__", ".pytest_cache", ".git"} & set(name.split("/")):
                 text += file_diff(name, self._original(name), content(self.root / name) if name in now else None)
-        return text[:250_000].encode(errors="replace").decode()
+        return storable(text[:250_000])
 
     def _path(self, name: str) -> Path:
         path = Path(os.path.realpath(self.root / os.path.relpath(os.path.join(REPO, name), REPO)))
@@ -129,8 +130,8 @@ class _Folder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._sandbox.close()
-        remove(self._top)
+        self.sandbox.close()
+        remove(self.top)
 
 # %% ../../nbs/tasks/04_workspace.ipynb #e0e89df8
 def _grep_flags(output_mode: str, options: Mapping[str, Any]) -> list[str]:
@@ -192,21 +193,21 @@ class Workspace(_Folder):
         end = f"Exit code {status}" if status else ""
         if status is None:
             end = f"Stopped after {seconds:g} s"
-        return "\n".join(filter(None, [said.rstrip(), self._sandbox.over or end])) or "(no output)"
+        return "\n".join(filter(None, [said.rstrip(), self.sandbox.over or end])) or "(no output)"
 
     def _grep(self, arguments: list[str], files: list[str]) -> str:
         # The names may be too many for one command line. Finding nothing, which is grep's status 1, is no error.
-        cleared(self._top, "tmp/.files").write_bytes(b"\0".join(map(os.fsencode, files)))
+        cleared(self.top, "tmp/.files").write_bytes(b"\0".join(map(os.fsencode, files)))
         if not files:
             return ""
-        search = f'xargs -0 sh -c \'grep "$@" || [ $? = 1 ]\' grep "$@" < {shlex.quote(self._sandbox.tmp)}/.files'
-        status, said = self._sandbox.run(["bash", "-c", search, "bash", *arguments])
+        search = f'xargs -0 sh -c \'grep "$@" || [ $? = 1 ]\' grep "$@" < {shlex.quote(self.sandbox.tmp)}/.files'
+        status, said = self.sandbox.run(["bash", "-c", search, "bash", *arguments])
         if status != 0:
             raise ValueError(said.strip() or "the search took too long")
         return said
 
     def _shell(self, command: str, seconds: float, given: Mapping[str, str] | None = None) -> tuple[int | None, str]:
-        if not self._sandbox.confined:
+        if not self.sandbox.confined:
             command = re.sub(rf"(?<![\w.]){REPO}\b", str(self.root), command)
-        status, said = self._sandbox.run(["bash", "-c", command], seconds, given)
+        status, said = self.sandbox.run(["bash", "-c", command], seconds, given)
         return status, said.replace(str(self.root), REPO)

@@ -8,9 +8,10 @@ __all__ = ['summary_card']
 # %% ../../nbs/views/03_card.ipynb #d6184915
 from markupsafe import Markup
 
-from ..analysis.summary import Summary
+from ..analysis.kinds.registry import RUN_KINDS
+from ..analysis.record import Summary
 from .html import View, styled
-from .text import cost_text, coverage, sections
+from .text import cost_text, sections, warnings_of
 
 # %% ../../nbs/views/03_card.ipynb #925532f7
 _CARD = View("card_card.html")
@@ -18,6 +19,6 @@ _CARD = View("card_card.html")
 # %% ../../nbs/views/03_card.ipynb #8bce7490
 def summary_card(summary: Summary, alone: bool = True) -> Markup:
     "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
-    shown = {"cost": cost_text(summary), "coverage": coverage(summary), "sections": sections(summary)}
-    card = _CARD(summary=summary, alone=alone, **shown)
+    shown = {"cost": cost_text(summary), "warnings": warnings_of(summary), "sections": sections(summary)}
+    card = _CARD(summary=summary, alone=alone, coverage=RUN_KINDS[summary.kind].coverage(summary), **shown)
     return styled(Markup("<h3>%s</h3>") % summary.model + card) if alone else card

@@ -17,16 +17,16 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.calibration import Agreement
-from ..analysis.results import Results
+from ..analysis.run import Run
 from ..analysis.selection import Filter, Selector, by_cause, export_steps
-from ..errors import AgentEvalError, InputError, counted, notify
+from ..errors import AgentEvalError, InputError, counted
 from ..export.mining import mine_steps
 from ..export.trainers import TRAINERS
+from ..notices import notify
 from .html import View, styled
 from .keys import Keys
 from .labelling import Labelling, button
-from .pages import Pages, attempt_page
-from .text import coverage
+from .pages import Pages, row_page
 
 # %% ../../nbs/views/10_explorer.ipynb #399fa2e7
 def _limits(selector: Selector, name: str) -> list[tuple[str, tuple[float, float] | None]]:
@@ -63,7 +63,7 @@ _NOTE = View("explorer_note.html")
 class Browser(widgets.VBox):  # type: ignore[misc]
     "Filters, causes, and one page."
 
-    def __init__(self, run: Results, baseline: Results | None) -> None:
+    def __init__(self, run: Run, baseline: Run | None) -> None:
         self.pages = Pages(run, baseline)
         self.selector = Selector(run, baseline)
         self.controls, self.place = _controls(self.selector), 0
@@ -74,7 +74,7 @@ class Browser(widgets.VBox):  # type: ignore[misc]
         forms = [("a test set", "test")]
         forms += [(f"{kind.upper()} for {to}", f"{kind} {to}") for to in TRAINERS for kind in ("sft", "dpo")]
         self.form = widgets.Dropdown(options=forms, layout={"width": "170px"})
-        export = [] if run.stored.is_tasks else [self.file, self.form, button("Export", self._export)]
+        export = [self.file, self.form, button("Export", self._export)] if "step" in self.selector.rows else []
         keys = Keys(
             {
                 "ArrowLeft": partial(self.go, -1),
@@ -122,15 +122,17 @@ class Browser(widgets.VBox):  # type: ignore[misc]
         self.causes.index = max(min(self.causes.index + by, len(self.causes.options) - 1), 0)
 
     def go(self, by: int) -> None:
-        if any(run.stored.changed for run in (self.pages.results, self.pages.baseline) if run is not None):
+        try:
+            for run in (run for run in (self.pages.results, self.pages.baseline) if run is not None):
+                run.stored.require_unchanged()
+        except InputError as error:
             self.page.value = ""
-            return self._say("This run changed on disk. Open it again with ae.explore(ae.load_run(…)).")
+            return self._say(str(error))
         self.place = max(min(self.place + by, len(self.rows) - 1), 0)
         self.back.disabled, self.forward.disabled = self.place == 0, self.place >= len(self.rows) - 1
         self._say(f"{self.place + 1:,} of {len(self.rows):,}" if len(self.rows) else "Nothing passes these filters.")
-        self.page.value = (
-            styled(_page(self.pages, self.rows.iloc[self.place]), with_style=False) if len(self.rows) else ""
-        )
+        pages = [row_page(self.pages, str(key), row.to_dict()) for key, row in self.rows[self.place :][:1].iterrows()]
+        self.page.value = styled(pages[0], with_style=False) if pages else ""
 
     def _say(self, text: str) -> None:
         self.position.value = styled(_NOTE(text=text), with_style=False)
@@ -147,14 +149,6 @@ class Browser(widgets.VBox):  # type: ignore[misc]
         except AgentEvalError as error:
             self._say(str(error))
 
-# %% ../../nbs/views/10_explorer.ipynb #63f40fd6
-def _page(pages: Pages, row: "pd.Series[Any]") -> Any:
-    if not pages.results.stored.is_tasks:
-        return pages.step(row["trajectory_id"], row["step"])
-    runs = [run for run in (pages.results, pages.baseline) if run is not None]
-    shown = [attempt_page(run, one.trajectory_id) for run in runs for one in run.stored.attempts if one.key == row.name]
-    return View("explorer_pages.html")(pages=shown)
-
 # %% ../../nbs/views/10_explorer.ipynb #4c2f946a
 _TITLE = View("explorer_title.html")
 
@@ -162,12 +156,14 @@ _TITLE = View("explorer_title.html")
 class Explorer(widgets.VBox):  # type: ignore[misc]
     "The widget of `ae.explore`."
 
-    def __init__(self, run: Results, baseline: Results | None, calibrate: Callable[[str], Agreement]) -> None:
+    def __init__(self, run: Run, baseline: Run | None, calibrate: Callable[[str], Agreement]) -> None:
         self._calibrate = calibrate
         self._run, self._browser, self._labelling = run, Browser(run, baseline), widgets.VBox()
         self._tabs = widgets.Tab([self._browser, self._labelling], titles=("Browse", "Label"))
         self._tabs.observe(self._open_labelling, "selected_index")
-        title = _TITLE(name=run.name, other="" if baseline is None else baseline.name, text=coverage(run.record))
+        title = _TITLE(
+            name=run.name, other="" if baseline is None else baseline.name, text=run.kind.coverage(run.record)
+        )
         super().__init__([widgets.HTML(styled(title)), self._tabs])
 
     def _open_labelling(self, _: object) -> None:
@@ -185,4 +181,4 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
     def mine(self, path: str | Path, kind: str = "sft", **settings: Any) -> None:
         "Write the selected steps as training data. The settings are those of `ae.mine`."
-        notify(mine_steps(self._run, path, kind, keys=self._browser.rows.index, **settings)[1])
+        notify("steps_mined", report=mine_steps(self._run, path, kind, keys=self._browser.rows.index, **settings)[1])

@@ -14,7 +14,7 @@ import msgspec
 from markupsafe import Markup
 
 from ..analysis.calibration import LEAST_LABELS, Agreement, agreement, run_ratings
-from ..analysis.results import Results
+from ..analysis.run import Run
 from ..errors import AgentEvalError, file_errors
 from ..evaluator.judges.judging import KINDS
 from ..evaluator.judges.labels import Label, store_labels, stored_labels
@@ -28,7 +28,7 @@ from .pages import Pages, attempt_page, request_page
 class Draw:
     "The samples of one kind of judging in random order, and their labels."
 
-    def __init__(self, run: Results, kind: str) -> None:
+    def __init__(self, run: Run, kind: str) -> None:
         self.run, self.kind = run, kind
         record = run.stored.manifest.judges.get(kind)
         self.dimensions = record.rubric["dimensions"] if record else msgspec.to_builtins(load_rubric(kind).dimensions)
@@ -41,6 +41,7 @@ class Draw:
         return self.labels.get(self.units[place][0], {}).keys() >= set(self.names)
 
     def save(self, place: int, name: str, score: Any) -> None:
+        self.run.stored.require_unchanged()
         content, trajectory_id, step = self.units[place]
         label = Label(f"{self.kind} {content}", trajectory_id, step if self.kind == "llm_msg" else None, {name: score})
         with file_errors():
@@ -68,6 +69,7 @@ class Draw:
 
 # %% ../../nbs/views/09_labelling.ipynb #baedf3c4
 _PROGRESS = View("labelling_progress.html")
+_NOTE = View("overview_warning.html")
 _QUESTION = View("labelling_question.html")
 _OUTCOME = {"question": "Was the task wholly and correctly done?", "levels": []}
 
@@ -98,8 +100,8 @@ class Scores(widgets.VBox):  # type: ignore[misc]
 class Labelling(widgets.VBox):  # type: ignore[misc]
     "The labelling pane of a run."
 
-    def __init__(self, run: Results, calibrate: Callable[[str], Agreement]) -> None:
-        judges = list(run.stored.manifest.judges) or ["outcome" if run.stored.is_tasks else "llm_msg"]
+    def __init__(self, run: Run, calibrate: Callable[[str], Agreement]) -> None:
+        judges = list(run.stored.manifest.judges) or [run.kind.default_judge]
         self.run, self.place, self._measure = run, 0, calibrate
         self.kind = widgets.Dropdown(options=[(f"{KINDS[kind]}s", kind) for kind in judges], layout={"width": "110px"})
         self.back, self.forward = button("Previous", lambda: self.go(-1)), button("Next", lambda: self.go(1))
@@ -110,6 +112,11 @@ class Labelling(widgets.VBox):  # type: ignore[misc]
         self._open()
 
     def _open(self) -> None:
+        try:
+            self.run.stored.require_unchanged()
+        except AgentEvalError as error:
+            self.progress.value, self.children = styled(_NOTE(text=str(error)), with_style=False), [self.progress]
+            return
         self.sample = sample = Draw(self.run, self.kind.value)
         self.scores = Scores(sample, self._save)
         self.update.disabled = sample.kind not in self.run.stored.manifest.judges
@@ -127,6 +134,10 @@ class Labelling(widgets.VBox):  # type: ignore[misc]
         )
 
     def go(self, by: int) -> None:
+        try:
+            self.run.stored.require_unchanged()
+        except AgentEvalError as error:
+            return self._report(str(error))
         self.place = min(max(self.place + by, 0), len(self.sample.units) - 1)
         self.back.disabled, self.forward.disabled = self.place == 0, self.place == len(self.sample.units) - 1
         self.page.value = styled(self.sample.page(self.place), with_style=False)

@@ -18,10 +18,11 @@ from markupsafe import Markup
 from ..analysis.compare import comparison
 from ..analysis.predictors import predictors
 from ..analysis.recommend import FEW, Ranking, Rankings
-from ..analysis.results import Results
+from ..analysis.run import Run
 from ..analysis.selection import Filter, Selector
 from ..errors import InputError, counted
 from ..metric import number, span
+from ..notices import Notice
 from ..records import digest
 from ..store.files import replacing
 from .html import View
@@ -32,20 +33,24 @@ from .text import ends, standing_words
 _RANKING = View("overview_ranking.html")
 
 # %% ../../nbs/views/08_overview.ipynb #7202e61b
-def _largest_cause(run: Results) -> str:
-    if failed := run.record.sections.get("tasks", {}).get("failed_tasks"):
+def _largest_cause(run: Run) -> str:
+    if failed := run.kind.failed_tasks(run.record):
         return counted(len(failed), "failed task")
     return next((f"{one.cause} ({one.steps})" for one in run.record.failures), "")
 
 
-def _rows(named: Mapping[str, Results], choice: Ranking, folder: Path) -> Iterator[dict[str, str]]:
-    is_rate = choice._metric.is_rate
+def _rows(named: Mapping[str, Run], choice: Ranking, folder: Path) -> Iterator[dict[str, str]]:
+    is_rate = choice.declared.is_rate
     words = standing_words(choice) | dict.fromkeys(choice.dropped, "dropped early")
+    words |= dict.fromkeys(choice.excluded, "not ranked")
     behind = {
         row["model_b"]: f"{number(row['difference'], is_rate, ' points')} ({span(row['low'], row['high'], is_rate)})"
         for row in choice.differences.dropna(subset=["low"]).to_dict("records")
     }
-    rows: list[Any] = [*choice.values.to_dict("records"), *({"model": name} for name in choice.dropped)]
+    rows: list[Any] = [
+        *choice.values.to_dict("records"),
+        *({"model": name} for name in (*choice.dropped, *choice.excluded)),
+    ]
     for row in rows:
         name = row["model"]
         run = named[name]
@@ -60,16 +65,17 @@ def _rows(named: Mapping[str, Results], choice: Ranking, folder: Path) -> Iterat
         }
 
 # %% ../../nbs/views/08_overview.ipynb #92371329
-def _section(named: Mapping[str, Results], choice: Ranking, folder: Path, pictures: Pictures) -> Iterator[Markup]:
+def _section(named: Mapping[str, Run], choice: Ranking, folder: Path, pictures: Pictures) -> Iterator[Markup]:
     top = [named[name] for name in choice.values["model"][:2]]
+    rows = list(_rows(named, choice, folder))
     yield _RANKING(
-        title=f"{counted(len(choice.values) + len(choice.dropped), 'run')} on {top[0].record.testset.name}",
+        title=f"{counted(len(rows), 'run')} on {named[rows[0]['name']].record.testset.name}",
         choice=choice,
         curve=images({kind: data for kind, data in pictures.items() if kind == "curve"}),
         others=images({kind: data for kind, data in pictures.items() if kind != "curve"}),
-        label=choice._metric.title,
-        definition=choice._metric.definition,
-        rows=list(_rows(named, choice, folder)),
+        label=choice.declared.title,
+        definition=choice.declared.definition,
+        rows=rows,
         ends=list(ends(choice)),
         sentences=list(comparison({run.name: run for run in reversed(top)})["sentence"]),
     )
@@ -84,9 +90,9 @@ _PREDICTORS = View("overview_predictors.html")
 _WARNING = View("overview_warning.html")
 
 # %% ../../nbs/views/08_overview.ipynb #50a60000
-def write_overview(rankings: Rankings, folder: Path, remarks: Sequence[str], plot: bool) -> None:
+def write_overview(rankings: Rankings, folder: Path, remarks: Sequence[Notice], plot: bool) -> None:
     "Write the comparison report of these rankings into a folder."
-    parts, files = [_WARNING(text=text) for text in remarks], Pictures()
+    parts, files = [_WARNING(text=str(one)) for one in remarks], Pictures()
     for place, (named, choice) in enumerate(rankings, 1):
         if isinstance(choice, InputError):
             parts.append(_WARNING(text=str(choice)))

@@ -24,13 +24,14 @@ from matplotlib.figure import Figure
 
 from ..analysis.compare import all_metrics, comparison
 from ..analysis.recommend import primary_metric, rank, require_alike, without_ceiling
-from ..analysis.results import Results, alike
+from ..analysis.run import Run, alike
 from ..analysis.summary import series_of
-from ..errors import InputError, excerpt, notify
+from ..errors import InputError, excerpt
 from ..metric import Metric, find_metric
+from ..notices import notify
 
 # %% ../../nbs/views/04_plots.ipynb #7f445856
-Named = Mapping[str, Results]
+Named = Mapping[str, Run]
 
 # %% ../../nbs/views/04_plots.ipynb #b4a69b37
 _CJK = ("CJK", "Source Han", "WenQuanYi", "YaHei", "SimHei", "PingFang", "Hiragino Sans GB", "Heiti")
@@ -49,7 +50,7 @@ def _style() -> Iterator[None]:
         warnings.simplefilter("always")
         yield
     if any("Glyph" in str(warning.message) for warning in caught):
-        notify("Some labels need a CJK font. Install one, such as fonts-noto-cjk, and delete matplotlib's font cache.")
+        notify("no_cjk_font")
 
 # %% ../../nbs/views/04_plots.ipynb #6454cad7
 class _Figure(Figure):
@@ -73,7 +74,7 @@ def _ranges(ax: Axes, table: pd.DataFrame, value: str, row: str, hue: str, palet
     sns.move_legend(ax, "upper left", bbox_to_anchor=(1, 1), frameon=False, title=None)
 
 # %% ../../nbs/views/04_plots.ipynb #d3587c58
-def _levels(ax: Axes, runs: Named, teacher: Results | None, metric: Metric) -> None:
+def _levels(ax: Axes, runs: Named, teacher: Run | None, metric: Metric) -> None:
     "The ceiling and the floor as lines. Of runs with different floors, the highest is drawn."
     floors = [floor for run in runs.values() if (floor := run.record.baselines.get(metric.name))]
     if floors and (floor := max(floors, key=lambda one: one.value or 0)).value is not None:
@@ -114,7 +115,7 @@ def _name_runs(ax: Axes, names: list[str]) -> None:
     ax.set_xlim(-0.5, len(names) - 0.5)
 
 
-def _curve(runs: Named, name: str | None, teacher: Results | None = None) -> _Figure:
+def _curve(runs: Named, name: str | None, teacher: Run | None = None) -> _Figure:
     "A line for each training run, with its evaluation loss on a second axis."
     main = primary_metric(runs, name)
     figure, [ax] = _axes(10)
@@ -153,13 +154,14 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
         table = table.assign(row=[known[key].title for key in table["metric"]])
         title = " minus ".join(reversed(list(runs)))
     else:
-        choice = rank(runs, name)
+        if (choice := rank(runs, name)).differences.empty:
+            return None
         table = choice.differences.assign(row=choice.differences["model_b"])[:30]
         title = f"{main.title}: each run minus {choice.values['model'][0]}"
     if (table := table.dropna(subset=["low"])).empty:
         return None
     figure, [ax] = _axes(len(table))
-    table = table.assign(verdict=table["verdict"].map({"a": "worse", "b": "better", "unclear": "unclear"}))
+    table = table.assign(verdict=table["verdict"].map({"a": "worse", "b": "better"}).fillna("unclear"))
     _ranges(ax, table, "difference", "row", "verdict", {"worse": "#d55e00", "better": "#0173b2", "unclear": "#888"})
     ax.axvline(0, color="#333", linewidth=1)
     scale, unit = (100, " in points of 100") if in_points else (1, "")
@@ -215,7 +217,7 @@ def _tools(runs: Named, name: str | None) -> _Figure | None:
 # %% ../../nbs/views/04_plots.ipynb #0ff4080f
 def _confusion(runs: Named, _: str | None) -> _Figure | None:
     name, run = list(runs.items())[-1]
-    steps = run.tables.steps.query("status == 'scored'")[["reference_tool", "candidate_tool"]]
+    steps = run.scores.steps.query("status == 'scored'")[["reference_tool", "candidate_tool"]]
     if steps.empty or not run.stored.has_reference:
         return None
     steps = steps.replace({"": "(answer)", "?": "(unparsed)"}).map(lambda tool: excerpt(tool, 24))
@@ -235,7 +237,7 @@ def _confusion(runs: Named, _: str | None) -> _Figure | None:
 
 # %% ../../nbs/views/04_plots.ipynb #6ca48fec
 def _distribution(ax: Axes, runs: Named, metric: Metric, legend: bool) -> None:
-    tables = {name: run.tables[metric.scorer] for name, run in runs.items() if metric.name in run.declared}
+    tables = {name: run.scores.rows(metric.scorer) for name, run in runs.items() if metric.name in run.declared}
     given = pd.concat({name: one[metric.column].dropna().astype(float) for name, one in tables.items()}, names=["run"])
     whole = metric.span <= 10 and bool((given % 1 == 0).all())
     style: dict[str, Any] = {"stat": "percent", "common_norm": False, "multiple": "dodge", "shrink": 0.8}

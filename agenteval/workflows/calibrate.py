@@ -11,17 +11,20 @@ from contextlib import suppress
 import pandas as pd
 
 from ..analysis.calibration import Agreement, agreement, calibration, run_ratings, sheet_ratings
+from ..analysis.run import Run
 from ..errors import InputError, file_errors
 from ..evaluator.judges.judging import KINDS
 from ..evaluator.judges.labels import sheet_labels, store_labels, stored_labels
+from ..evaluator.runner import Scores
 from ..evaluator.samples import AttemptSample, Sample, samples
 from ..formats.sheets import Sheet, read_sheet
 from ..store.files import write_json
-from ..store.folder import FORMAT_VERSION, calibration_path
+from ..store.folder import calibration_path, store_upgrade
+from ..store.manifest import FORMAT_VERSION
 from ..store.stored import StoredRun
 from ..views.text import calibration_text
-from .grading import refresh_folder, write_summary
-from .run import Run, load_runs
+from .reporting import refresh_folder, store_scores
+from .run import load_runs
 
 # %% ../../nbs/workflows/03_calibrate.ipynb #ae6b59d7
 def _kind(run: Run, labels: Sheet | None, eval_type: str | None) -> str:
@@ -52,20 +55,22 @@ class Calibration(Agreement):
 
 def calibrate_run(run: Run, kind: str) -> Calibration:
     "Measure a run's judge against all the labels that its folder has for it, and show the status in the summaries."
-    judge, runs = run.stored.manifest.judges[kind], load_runs(run.output_dir)
-    peers = [one for one in runs if getattr(one.stored.manifest.judges.get(kind), "id", "") == judge.id]
+    run.stored.require_unchanged()
+    judge, scored_by = run.stored.manifest.judges[kind], run.scores.declared[kind].scored_by
+    judged = (one for one in load_runs(run.output_dir) if kind in one.stored.manifest.judges)
+    peers = [one for one in judged if one.scores.declared[kind].scored_by == scored_by]
     ratings = pd.concat([run_ratings(peer, kind) for peer in peers], ignore_index=True)
     pooled = ratings.dropna(subset=["human"]).drop_duplicates(["content", "dimension"])
     if pooled.empty:
         raise InputError(f"There are no human labels for {kind}. Give a sheet of them, or label in ae.explore(run).")
     dimensions = {name: agreement(pooled[pooled["dimension"] == name]) for name in judge.dimensions}
     record = {"format_version": FORMAT_VERSION, "type": kind, "judge": judge.origin.model, "dimensions": dimensions}
-    write_json(calibration_path(run.output_dir, judge.id), record)
     for peer in peers:
-        with suppress(InputError), peer.stored.folder.locked():
-            fresh = write_summary(peer.stored.folder)
-            if peer.name == run.name:
-                vars(run).update(vars(fresh) | {"declared": fresh.declared})
+        write_json(calibration_path(run.output_dir, peer.stored.manifest.judges[kind].id), record)
+        with suppress(InputError), (folder := peer.stored.folder).locked():
+            store_upgrade(folder)
+            store_scores(Scores(StoredRun(folder)))
+    run.reload()
     refresh_folder(run.output_dir)
     return Calibration(**vars(calibration(ratings[ratings["model"] == run.name], pooled)))
 
@@ -73,13 +78,24 @@ def calibrate_run(run: Run, kind: str) -> Calibration:
 def calibrate(
     source: Run | Sheet, labels: Sheet | None = None, *, eval_type: str | None = None, group: str | None = None
 ) -> Calibration:
-    "Compare a run's judge with human `labels`, or with those it has stored; or compare two columns of a sheet."
+    """Measure how far a judge agrees with human labels, and store its status with the output folder.
+
+    Args:
+        source: A judged run. Or a sheet with the columns `human` and `judge`, for a judge that ran elsewhere.
+        labels: A CSV or JSONL file, rows or a DataFrame. By default, the labels that are stored with the run.
+        eval_type: Which judge: llm_msg, llm_req or outcome. By default, the sheet's columns tell.
+        group: For a sheet without a run, the columns that name a row's trajectory or task.
+
+    Example:
+        >>> ae.calibrate(ae.load_run("results", "checkpoint-1000"), "labels.csv").table
+    """
     if not isinstance(source, Run):
         if labels is not None:
             raise InputError("Give the run first: ae.calibrate(run, labels).")
         ratings = sheet_ratings(source, group)
         return Calibration(**vars(calibration(ratings, ratings)))
-    source.stored = StoredRun(source.stored.folder)  # It may have been given a judge since it was opened.
+    source.stored.require_unchanged()
+    source.reload()  # It may have been given a judge since it was opened.
     kind = _kind(source, labels, eval_type)
     with file_errors():
         if labels is not None:

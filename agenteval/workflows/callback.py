@@ -6,7 +6,6 @@
 __all__ = ['hold', 'TrainerCallback']
 
 # %% ../../nbs/workflows/11_callback.ipynb #f5348760
-import inspect
 import os
 import queue
 import shutil
@@ -18,14 +17,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, notify
+from ..errors import InputError
 from ..formats.dataset import as_dataset
 from ..identity import described
+from ..notices import notify
 from ..serving import probe
 from ..serving.checkpoint import Checkpoint
 from ..serving.host import BesideTraining, Host
-from .grading import Options
-from .sweep import Sweep, sweep
+from ..spec import RunSpec, documents, settings_of
+from .grading import Scoring
+from .sweep import SWEEP_SETTINGS, Sweep, Sweeper
 
 # %% ../../nbs/workflows/11_callback.ipynb #8dafbad4
 _NOT_NEEDED = shutil.ignore_patterns("optimizer*", "scheduler.pt", "rng_state*", "global_step*", "pytorch_model_fsdp*")
@@ -57,11 +58,25 @@ def _placed(serving: Checkpoint | None, gpus: str | int | Sequence[int] | None) 
     return replace(serving, host=BesideTraining(tuple(str(one).strip() for one in named)))
 
 # %% ../../nbs/workflows/11_callback.ipynb #b6a24e19
-_SETTINGS = inspect.signature(sweep).parameters.keys() - {"training", "checkpoints", "watch", "watch_timeout", "ray"}
+_SETTINGS = {"early_stop", *(one.name for one in settings_of(*SWEEP_SETTINGS))}
 
 
+@documents(*SWEEP_SETTINGS)
 class TrainerCallback:
-    "Evaluates each saved checkpoint on `data`, in the background. The `settings` are those of `ae.sweep`."
+    """Evaluates each checkpoint as a Hugging Face Trainer saves it, in the background.
+
+    Args:
+        data: The test set, or with `tasks=True` a suite.
+        output_dir: Where runs are stored.
+        gpus: The GPUs of this machine that training does not use.
+        serving: An ae.Checkpoint whose host and vLLM settings are used. Its path is ignored.
+        metric: The metric of early stopping.
+        tasks: Let each checkpoint work on the tasks of `data`, in place of a replay.
+        early_stop: Stop evaluating a checkpoint once it is clearly worse than the best one.
+
+    Example:
+        >>> trainer.add_callback(ae.TrainerCallback("test.jsonl", "results", gpus=[7]))
+    """
 
     def __init__(
         self,
@@ -70,22 +85,24 @@ class TrainerCallback:
         *,
         gpus: str | int | Sequence[int] | None = None,
         serving: Checkpoint | None = None,
+        metric: str | None = None,
+        tasks: bool = False,
         **settings: Any,
     ) -> None:
         if unknown := settings.keys() - _SETTINGS:
             raise InputError(f"The callback has no setting `{min(unknown)}=`.")
-        Options.among(settings)  # A wrong setting is refused now, before any training.
-        data = data if settings.get("tasks") else as_dataset(data)
-        self._sweep = partial(sweep, data, _placed(serving, gpus), Path(output_dir).expanduser().absolute(), **settings)
+        spec = Scoring(RunSpec(**settings)).spec  # A wrong setting is refused now, before any training.
+        data, root = data if tasks else as_dataset(data), Path(output_dir).expanduser().absolute()
+        self._done = Sweep(metric=metric)
+        self._sweeper = partial(Sweeper, data, _placed(serving, gpus), root, tasks, spec, self._done)
         self._waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._name = uuid.uuid4().hex[:8]  # Several callbacks may hold the same checkpoint.
         self._over = False
         self._current = Path()
-        self._done = Sweep()
         self.runs, self.failures = self._done.runs, self._done.failures
 
-    def _arrivals(self, held: Path | None) -> Iterator[list[dict[str, Any]]]:
+    def _arrivals(self, held: Path | None, idle: object) -> Iterator[list[dict[str, Any]]]:
         while held:
             self._current = held
             yield [{"path": str(held), "version": ""}]
@@ -97,14 +114,14 @@ class TrainerCallback:
         while not self._over and (first := self._waiting.get()):
             self._current = first
             try:
-                self._sweep(_arrivals=self._arrivals(first), _done=self._done)
+                self._sweeper().run(partial(self._arrivals, first))
             except Exception as error:
                 self._failed(self._current.name, error)
                 shutil.rmtree(self._current, ignore_errors=True)
 
     def _failed(self, name: str, error: Exception) -> None:
         self.failures[name] = described(error)
-        notify(f"agenteval could not evaluate {name}, and training goes on. {described(error)}")
+        notify("callback_failed", checkpoint=name, error=described(error))
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not state.is_world_process_zero:
@@ -121,7 +138,7 @@ class TrainerCallback:
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._thread:
-            notify("Training is over. Waiting for the last evaluations.")
+            notify("training_over")
             self._waiting.put(None)
             self._thread.join()
             self._thread = None

@@ -7,20 +7,23 @@ __all__ = ['compare', 'Recommendation', 'recommend', 'plot', 'explore']
 
 # %% ../../nbs/workflows/10_choose.ipynb #53dd8d06
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from ..analysis.compare import all_metrics, comparison, not_compared, pairs_of
-from ..analysis.recommend import FEW, Ranking, rank
-from ..analysis.results import alike
-from ..errors import InputError, notify
-from ..metric import find_metric
+from ..analysis.compare import all_metrics, comparable_pairs, comparison, not_compared, pair_notices
+from ..analysis.recommend import FEW, NothingShared, Ranking, comparable_groups, primary_metric, rank
+from ..analysis.run import Run, alike
+from ..errors import InputError
+from ..metric import NoSuchMetric, find_metric
+from ..notices import merged, notify, send
 from ..views.text import recommendation_text
 from .calibrate import calibrate_run
-from .run import Run, Runs, gather, load_run
+from .run import Runs, gather, load_run
 
 # %% ../../nbs/workflows/10_choose.ipynb #fa6c9c13
 if TYPE_CHECKING:
@@ -44,54 +47,130 @@ def _including(runs: dict[str, Run], one: Run | str | None, role: str) -> tuple[
 def compare(
     *runs: Runs, metrics: str | Sequence[str] = (), baseline: Run | str | None = None, by: str | None = None
 ) -> pd.DataFrame:
-    "A row for each pair of runs and metric, and for each slice if `by` is given. The difference is b minus a."
+    """Compare runs in pairs, on the steps or attempts that both have.
+
+    Args:
+        runs: Runs, lists of runs, or output folders.
+        metrics: The metrics to compare. By default, all that both runs have.
+        baseline: Compare each run with this one only. It is a run, or the name of one of the `runs`.
+        by: Also split each row by tool, position or a metadata key.
+
+    Returns:
+        A row for each pair and metric, with the difference b minus a, its interval, and a verdict.
+
+    Example:
+        >>> ae.compare("results", metrics="action_score", baseline="checkpoint-500")
+    """
     named, base = _including(gather(*runs), baseline, "baseline")
     if len(named) < 2:
         raise InputError("A comparison needs at least two graded runs.")
     named, asked = alike(named), [metrics] if isinstance(metrics, str) else metrics
     names = [find_metric(all_metrics(named), name).name for name in asked]
-    refusals = [text for a, b in pairs_of(named, base) for text in not_compared(named[a], named[b], names)]
+    pairs = [(named[a], named[b]) for a, b in comparable_pairs(named, base)]
+    refusals = [one for a, b in pairs for one in not_compared(a, b, names)]
     table = comparison(named, names, base, by)
     if table.empty and refusals:
-        raise InputError(refusals[0])
+        raise InputError(str(refusals[0]))
     if table.empty:
         raise InputError(
             "These runs share no step with a value for the same metric, so they cannot be compared. "
             "A step is the same only with the same system prompt, tools and history."
         )
     if len(named) > FEW and not base:
-        notify(f"That is {len(table):,} rows. ae.recommend(…).differences has one for each run, against the best.")
-    for warning in dict.fromkeys(filter(None, [*table["warnings"], *refusals])):
-        notify(warning)
+        notify("many_pairs", len(table))
+    send(merged((one for a, b in pairs for one in pair_notices(a, b)), refusals))
     return table
 
 # %% ../../nbs/workflows/10_choose.ipynb #cedd0e08
+def _by_kind(runs: dict[str, Run], metric: str | None) -> list[dict[str, Run]]:
+    kinds: dict[object, dict[str, Run]] = {}
+    for name, run in sorted(runs.items(), key=lambda item: -len(item[1].kind.primary)):
+        kinds.setdefault(run.kind.unit if metric else run.kind.primary, {})[name] = run
+    having = []
+    for group in kinds.values():
+        with suppress(NoSuchMetric):
+            primary_metric(group, metric)
+            having.append(group)
+    return having or [runs]
+
+# %% ../../nbs/workflows/10_choose.ipynb #73b79362
+def _rankings(runs: dict[str, Run], metric: str | None, base: str | None, teacher: str | None) -> list[Ranking]:
+    def ranked(group: dict[str, Run]) -> Ranking:
+        return rank(group, metric, base if base in group else None, teacher if teacher in group else None)
+
+    try:
+        return [ranked(runs)]
+    except NothingShared:
+        if len(groups := comparable_groups(runs.values(), metric)) < 2:
+            raise
+    parts = ({name: run for name, run in runs.items() if any(run is one for one in group)} for group in groups)
+    return [ranked(part) for part in sorted(parts, key=len, reverse=True)]
+
+# %% ../../nbs/workflows/10_choose.ipynb #d6e9e7d7
+@dataclass(frozen=True, repr=False)
 class Recommendation(Ranking):
-    "Which run is best, and which cannot be told from it."
+    "Which run is best, and which may be as good. `others` are the verdicts on other kinds of run."
+
+    others: list["Recommendation"] = field(default_factory=list)
 
     def __repr__(self) -> str:
-        return recommendation_text(self)
+        return "\n\n".join(recommendation_text(one) for one in (self, *self.others))
 
 
 def recommend(
     *runs: Runs, metric: str | None = None, baseline: Run | str | None = None, ceiling: Run | str | None = None
 ) -> Recommendation:
-    "Rank runs by one metric, on the steps that all of them scored. `ceiling` is a run of the teacher itself."
+    """Rank runs by one metric, on the steps that all of them scored. A run with a blocking notice is not ranked.
+
+    Args:
+        runs: Runs, lists of runs, or output folders.
+        metric: The metric to rank by. By default the action score, or for tasks completion.
+        baseline: Give each run's difference from this one, in place of the best.
+        ceiling: The teacher's own run, which is shown and not ranked.
+
+    Returns:
+        The `best` run's name, those that are `tied` with it, the `excluded` ones with their reasons, and the `values`.
+
+    Example:
+        >>> ae.recommend("results").best
+    """
     named, base = _including(gather(*runs), baseline, "baseline")
     named, teacher = _including(named, ceiling, "ceiling")
-    return Recommendation(**vars(rank(named, metric, base, teacher)))
+    found = [one for group in _by_kind(named, metric) for one in _rankings(group, metric, base, teacher)]
+    first, *others = (Recommendation(**vars(one)) for one in found)
+    return replace(first, others=others)
 
 # %% ../../nbs/workflows/10_choose.ipynb #fdf3c25e
 def plot(runs: Runs, kind: str = "curve", metric: str | None = None, *, ceiling: Run | str | None = None) -> "Figure":
-    "Draw one run, several, or a folder's: the curve, differences, outcomes, tools, confusion or scores."
+    """Draw one plot, as a matplotlib figure.
+
+    Args:
+        runs: A run, a list of runs, or an output folder.
+        kind: curve, differences, outcomes, tools, confusion or scores.
+        metric: The metric to draw. By default, the one that runs are ranked by.
+        ceiling: The teacher's own run, to draw as a line.
+
+    Example:
+        >>> ae.plot("results", "curve").savefig("curve.png")
+    """
     from agenteval.views.plots import draw
 
     named, teacher = _including(gather(runs), ceiling, "ceiling")
+    if kind != "confusion":
+        named = _by_kind(named, metric)[0] | ({teacher: named[teacher]} if teacher else {})
     return draw(named, kind, metric, teacher)
 
 
 def explore(run: Run | str | Path, baseline: Run | str | Path | None = None) -> "Explorer":
-    "Walk through a run's failures in a notebook. `baseline` is a run, its folder, or its name beside `run`."
+    """Walk through a run's failures in a notebook, and label its steps.
+
+    Args:
+        run: A run, or its folder.
+        baseline: A run to show beside it: the run, its folder, or its name in the same output folder.
+
+    Example:
+        >>> ae.explore(ae.load_run("results", "checkpoint-1000"), baseline="checkpoint-500")
+    """
     from agenteval.views.explorer import Explorer
 
     run = run if isinstance(run, Run) else load_run(run)

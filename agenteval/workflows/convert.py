@@ -7,7 +7,6 @@ __all__ = ['write_converted', 'mine']
 
 # %% ../../nbs/workflows/08_convert.ipynb #fcdcc7b6
 import random
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,15 +15,16 @@ from typing import Any, Literal
 import msgspec
 import pandas as pd
 
-from ..errors import InputError, counted, notify
+from ..analysis.run import Run
+from ..errors import InputError, counted
 from ..export.examples import examples
 from ..export.mining import mine_steps
 from ..export.trainers import write_examples
-from ..formats.dataset import Dataset, note_lines
+from ..formats.dataset import Dataset
 from ..formats.dedup import Families, content_keys
+from ..notices import Notes, as_notices, notify
 from ..records import Trajectory, encode
 from ..store.files import exporting
-from .run import Run
 
 # %% ../../nbs/workflows/08_convert.ipynb #b910baca
 def _families(links: dict[str, tuple[str, str]]) -> list[list[str]]:
@@ -80,10 +80,10 @@ def write_converted(
         raise InputError("--sample is at least 1.")
     if (max_tokens is not None or drop_reasoning) and not (to and (max_tokens is None or max_tokens > 0)):
         raise InputError("--max_tokens is at least 1. It and --drop_reasoning need --to.")
-    paths, notes = _free_paths(output, train_output, overwrite), Counter[str]()
+    paths, notes = _free_paths(output, train_output, overwrite), Notes()
     links = {one.id: (one.group or one.id, next(content_keys(one))) for one in dataset.read(notes)}
     if not links:
-        raise InputError(" ".join([f"{dataset.name} has no trajectory to write.", *note_lines(notes)]))
+        raise InputError(" ".join([f"{dataset.name} has no trajectory to write.", *map(str, as_notices(notes))]))
     seeded = random.Random(seed)
     sampled = seeded.sample(sorted(links), min(sample or len(links), len(links)))
     links = {name: links[name] for name in sorted(sampled)}
@@ -93,7 +93,7 @@ def write_converted(
     said = []
 
     def part(tested: bool) -> Iterator[Trajectory]:
-        return (one for one in dataset.read(Counter()) if one.id in links and (one.id in test) == tested)
+        return (one for one in dataset.read(Notes()) if one.id in links and (one.id in test) == tested)
 
     with ExitStack() as stack:  # The test set takes its place only once the training part is whole.
         for path, tested in zip(paths[:-1] if to else paths, (True, False), strict=False):
@@ -103,7 +103,7 @@ def write_converted(
         if to:
             found = (example for one in part(False) for example in examples(one, max_tokens, not drop_reasoning, notes))
             said.append(write_examples(found, paths[-1], to, notes, overwrite))
-    return "\n".join([*note_lines(notes), *said])
+    return "\n".join([*map(str, as_notices(notes)), *said])
 
 # %% ../../nbs/workflows/08_convert.ipynb #6bb16f75
 def mine(
@@ -117,11 +117,28 @@ def mine(
     drop_reasoning: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    "Write the steps that a run got wrong as training data. Gives their rows of `run.steps`."
+    """Write the steps that a run got wrong as training data.
+
+    Args:
+        run: A replay.
+        path: The JSONL file to write.
+        kind: sft for the reference's step alone, or dpo for the reference against the reply.
+        to: The trainer: trl, llamafactory or ms-swift.
+        levels: Which action levels count as wrong: any of different, same kind and same target.
+        max_tokens: Trim each row's history to keep it under about so many tokens.
+        drop_reasoning: Leave reasoning out of the rows.
+        overwrite: Replace the file if it exists.
+
+    Returns:
+        The rows of `run.steps` that were written.
+
+    Example:
+        >>> ae.mine(ae.load_run("results", "checkpoint-1000"), "hard.jsonl", "dpo")
+    """
     if not isinstance(run, Run):
         raise InputError("`run=` is a run from ae.evaluate or ae.load_run.")
     mined, said = mine_steps(
         run, path, kind, to=to, levels=levels, max_tokens=max_tokens, drop_reasoning=drop_reasoning, overwrite=overwrite
     )
-    notify(said)
-    return run.steps.iloc[run.tables.steps.index.get_indexer(mined.index)]
+    notify("steps_mined", report=said)
+    return run.steps.iloc[run.scores.steps.index.get_indexer(mined.index)]

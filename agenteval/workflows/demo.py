@@ -10,17 +10,16 @@ import tarfile
 from pathlib import Path
 from typing import IO, cast
 
+from ..analysis.run import Run
 from ..errors import file_errors
-from ..evaluator.equivalence import Equivalence
-from ..evaluator.runner import built_in, run_scorers
+from ..evaluator.runner import Scores
 from ..inference.imported import Predictions
 from ..resources import DATA
 from ..store.files import replacing
-from ..store.folder import RunFolder
+from ..store.folder import RunFolder, run_names, store_upgrade
 from ..store.stored import StoredRun
 from .evaluate import evaluate
-from .grading import refresh_folder, write_summary
-from .run import Run, load_runs
+from .reporting import refresh_folder, store_scores
 
 # %% ../../nbs/workflows/20_demo.ipynb #a20f3117
 ABOUT = (
@@ -47,11 +46,11 @@ def distillation(output_dir: str | Path = "agenteval-demo", plot: bool = True) -
                 file.write(cast(IO[bytes], archive.extractfile(entry)).read())
             if entry.name.endswith("/run.json"):
                 names.append(Path(entry.name).parent.name)
-    for name in names:
-        with (folder := RunFolder(root, name)).locked():
-            stored = StoredRun(folder)
-            run_scorers(stored, built_in(stored, Equivalence()), 1)
-            write_summary(folder)
-    replays = [run for run in load_runs(root) if run.name in names and not run.stored.is_tasks]
+    runs = []
+    for folder in (RunFolder(root, name) for name in run_names(root) if name in names):
+        with folder.locked():
+            store_upgrade(folder)
+            runs.append(store_scores(Scores(StoredRun(folder))))
+    replays = [run for run in runs if run.stored.has_reference]
     refresh_folder(root, replays[0], plot=plot)
     return replays

@@ -9,18 +9,20 @@ __all__ = ['describe', 'overlap']
 from collections import Counter
 from dataclasses import replace
 
-from ..errors import InputError, excerpt
-from ..formats.dataset import Dataset, note_lines
+from ..errors import InputError, counted, excerpt
+from ..formats.dataset import Dataset
 from ..formats.dedup import content_keys
 from ..formats.validity import check_calls, toolbox
 from ..inference.replay import prompts
+from ..notices import Notes, as_notices
 from ..records import Step, encode
+from ..text import BYTES_PER_TOKEN
 from ..views.text import bullets
 
 # %% ../../nbs/workflows/07_inspection.ipynb #148495d9
 def _over(sizes: list[int], tokens: int) -> str:
-    low, high = (sum(size > width * tokens for size in sizes) for width in (4, 3))
-    return f"about {low:,} to {high:,} steps ({low / len(sizes):.0%} to {high / len(sizes):.0%})"
+    count = sum(size > BYTES_PER_TOKEN * tokens for size in sizes)
+    return f"about {counted(count, 'step')} ({count / len(sizes):.0%})"
 
 # %% ../../nbs/workflows/07_inspection.ipynb #a14fa942
 def _counted(counts: Counter[str]) -> str:
@@ -30,7 +32,8 @@ def _counted(counts: Counter[str]) -> str:
 # %% ../../nbs/workflows/07_inspection.ipynb #6380b4e8
 def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
     "A data set's counts, lengths and faults."
-    notes, models, called, faults = (Counter[str]() for _ in range(4))
+    notes = Notes()
+    models, called, faults = (Counter[str]() for _ in range(3))
     groups, histories, replies = set(), [], []
     with_calls = 0
     for trajectory in dataset.read(notes):
@@ -46,7 +49,7 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
             faults.update(f"{one.call.name or 'a call'} ({', '.join(one.reasons)})" for one in checked if one.reasons)
             with_calls += bool(checked)
     if not histories:
-        raise InputError(" ".join([f"{dataset.name} has no step to evaluate.", *note_lines(notes)]))
+        raise InputError(" ".join([f"{dataset.name} has no step to evaluate.", *map(str, as_notices(notes))]))
     room = max_model_len - output_length
     lengths = [
         f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}",
@@ -58,16 +61,16 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
         *bullets("Trajectories by model", [_counted(models)]),
         *bullets("Calls by tool", [_counted(called)]),
         *bullets(f"The reference's own invalid calls: {faults.total():,}", [_counted(faults)]),
-        *bullets("Lengths, at 4 to 3 bytes a token", lengths),
-        *bullets("Changed or skipped", note_lines(notes)),
+        *bullets(f"Lengths, at {BYTES_PER_TOKEN} bytes a token", lengths),
+        *bullets("Changed or skipped", [str(one) for one in as_notices(notes)]),
     ]
     return "\n".join(lines)
 
 # %% ../../nbs/workflows/07_inspection.ipynb #3e86718c
 def overlap(test: Dataset, train: Dataset) -> str:
     "Which test trajectories have steps that are in the training data."
-    tested = {trajectory.id: list(content_keys(trajectory)) for trajectory in test.read(Counter())}
-    wanted, notes = {key for keys in tested.values() for key in keys}, Counter[str]()
+    tested = {trajectory.id: list(content_keys(trajectory)) for trajectory in test.read(Notes())}
+    wanted, notes = {key for keys in tested.values() for key in keys}, Notes()
     seen = {
         key
         for trajectory in replace(train, keep_copies=True).read(notes)
@@ -77,5 +80,5 @@ def overlap(test: Dataset, train: Dataset) -> str:
     shared = {name: sum(key in seen for key in keys) for name, keys in tested.items()}
     found = [f"{name}: {count} of {len(tested[name])} steps" for name, count in shared.items() if count]
     heading = f"{len(found):,} of {len(tested):,} test trajectories were trained on, in {train.name}"
-    skipped = [line for line in note_lines(notes) if "skipped" in line]
+    skipped = [str(one) for one in as_notices(notes) if one.severity != "info"]
     return "\n".join([heading, *bullets("", found)[2:], *bullets("Not compared", skipped)])

@@ -14,6 +14,7 @@ from typing import Any
 from ..evaluator.quoting import quote
 from ..formats.messages import make_call
 from ..inference.scripted import Response, ScriptedServer
+from ..notices import notice
 from ..records import Origin
 from ..resources import DATA
 from ..serving.model import Endpoint
@@ -26,8 +27,7 @@ from .run_tasks import run_task_eval
 @dataclass(frozen=True)
 class _Fixture(Endpoint):
     def origin(self) -> Origin:
-        warning = "An offline fixture: the replies and verdicts are scripted, and the labels are model-labelled."
-        return Origin(kind="endpoint", model=self.model, warnings=[f"{warning} No model was measured."])
+        return Origin(kind="endpoint", model=self.model, notices=[notice("offline_fixture")])
 
 
 def _answer(scripts: dict[str, Any], request: dict[str, Any]) -> Response:

@@ -6,20 +6,22 @@
 __all__ = ['verify_tasks']
 
 # %% ../../nbs/workflows/05_verify.ipynb #0b62a378
+from typing import Any
+
 import pandas as pd
 
 from ..pool import run_sync
+from ..spec import RunSpec, SandboxSpec, takes
 from ..tasks.attempts import Attempts, StoredAttempt
 from ..tasks.suites import Suite
 from ..tasks.task import Task
 from ..tasks.testing import solve
-from .grading import Options
-from .run_tasks import make_plan
+from .run_tasks import ready_tasks
 
 # %% ../../nbs/workflows/05_verify.ipynb #0491fc10
 def _verdict(untouched: StoredAttempt, solved: StoredAttempt | None) -> str:
     for attempt in (untouched, solved):
-        if attempt and attempt.status == "error":
+        if attempt and attempt.stop in ("error", "crashed"):
             return str(attempt.error)
     if untouched.code_pass is None:
         return "It has no code check."
@@ -28,24 +30,31 @@ def _verdict(untouched: StoredAttempt, solved: StoredAttempt | None) -> str:
     return f"It fails with its solution. {solved.check_failure}" if solved and not solved.code_pass else ""
 
 # %% ../../nbs/workflows/05_verify.ipynb #75bc23a6
-def verify_tasks(
-    tasks: Suite,
-    *,
-    limit: int | None = None,
-    allow_setup_network: bool = False,
-    allow_unsandboxed_commands: bool = False,
-) -> pd.DataFrame:
-    "A row for each task: whether it passes `untouched` and `solved`, whether that is `ok`, and else the `problem`."
-    plan = make_plan(tasks, str, Options.among(locals()), slots=1, trials=1, limit=limit, output_dir=None)
+@takes(SandboxSpec)
+def verify_tasks(tasks: Suite, *, limit: int | None = None, **settings: Any) -> pd.DataFrame:
+    """Check that each task fails untouched, and passes with its solution. No model is asked.
+
+    Args:
+        tasks: A list of ae.Task, the name of a bundled suite, or a suite's file or folder.
+        limit: Check only the first so many tasks.
+
+    Returns:
+        A row for each task: whether it passes `untouched` and `solved`, whether that is `ok`, and else the `problem`.
+
+    Example:
+        >>> ae.verify_tasks("coding").query("not ok")
+    """
+    spec = RunSpec(limit=limit, **settings)
+    _, listed = ready_tasks(tasks, spec, None)
 
     def attempt(task: Task, solved: bool) -> StoredAttempt:
         def generate(shown: Task) -> str:
             return solve(task, shown._workspace) if solved else ""
 
-        return run_sync(Attempts(generate, plan.confined).make(task, 0, ""))
+        return run_sync(Attempts(generate, not spec.allow_unsandboxed_commands).make(task, 0, ""))
 
     rows = []
-    for task in plan.tasks[:limit]:
+    for task in listed[:limit]:
         untouched = attempt(task, solved=False)
         solved = None if task.solution is None else attempt(task, solved=True)
         problem = _verdict(untouched, solved)

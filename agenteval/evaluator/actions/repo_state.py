@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from .calls import call_actions, merged
 from .meanings import WHOLE, Action, Hunk, Meanings, plain_path
-from ...formats.messages import read_call
+from ...formats.messages import Call, read_call
 from ...formats.results import results_of, went_wrong
 from ...records import Message, Trajectory
 
@@ -119,14 +119,21 @@ class RepoState:
         self.trajectory, self.meanings = trajectory, meanings
         self.position = 0
         self._noted_to = 0
+        self._calls: dict[int, list[Call]] = {}
         self._actions: dict[int, list[Action]] = {}
         self._views: dict[str, list[Stretch]] = {}
         self._unread: defaultdict[str, list[int]] = defaultdict(list)
 
+    def calls(self, position: int) -> list[Call]:
+        "The reference's calls in the message at `position`, parsed once."
+        if position not in self._calls:
+            self._calls[position] = [read_call(raw) for raw in self.trajectory.messages[position].tool_calls]
+        return self._calls[position]
+
     def actions(self, position: int) -> list[Action]:
         "What the reference does in the message at `position`."
         if position not in self._actions:
-            calls = map(read_call, self.trajectory.messages[position].tool_calls)
+            calls = self.calls(position)
             self._actions[position] = merged([one for call in calls for one in call_actions(call, self.meanings)])
         return self._actions[position]
 

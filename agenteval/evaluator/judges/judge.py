@@ -8,7 +8,7 @@ __all__ = ['Judge', 'judge_endpoint', 'as_judge', 'outcome_judge', 'Briefing', '
 # %% ../../../nbs/evaluator/judges/05_judge.ipynb #51dfe702
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,37 +16,43 @@ from ...errors import InputError, excerpt
 from .rubrics import load_rubric, reply_format, system_prompt
 from .verdicts import parse_verdict, read_scores
 from ..quoting import Case
-from ..scorer import Score
 from ...inference.client import Client
 from ...inference.history import Prompt, wire
-from ...records import Message
-from ...serving.model import BYTES_PER_TOKEN, CONTEXT_LENGTH, Endpoint, Model
+from ...records import Message, Score
+from ...serving.model import CONTEXT_LENGTH, Endpoint, Model
+from ...spec import JudgeSpec, documents
+from ...text import BYTES_PER_TOKEN
 
 # %% ../../../nbs/evaluator/judges/05_judge.ipynb #09f92898
-@dataclass(frozen=True)
-class Judge:
-    "A model that grades, and what it is asked."
+@documents(JudgeSpec)
+@dataclass(frozen=True, repr=False)
+class Judge(JudgeSpec):
+    """A model that grades replies or attempts by a rubric (LLM-as-a-judge).
+
+    Args:
+        model: A hosted model's name, an ae.Endpoint or an ae.Checkpoint.
+
+    Example:
+        judge = ae.Judge("openai/gpt-5", language="zh")
+        run = ae.evaluate("testset.jsonl", ae.Recorded(), eval_type="llm_msg", judge=judge)
+    """
 
     model: Model | str
-    _: KW_ONLY
-    rubrics: str | Path | Sequence[str | Path] = ()
-    language: str = "en"
-    show_reference: bool = False
-    context_length: int | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.model, Model | str):
             raise InputError("A judge is a hosted model's name, an ae.Endpoint(…) or an ae.Checkpoint(…).")
-        if self.context_length is not None and self.context_length < 1024:
-            raise InputError("`context_length=` must be at least 1024.")
-        load_rubric("llm_msg", self._rubrics)
+        load_rubric("llm_msg", self.rubric_files)
 
     @property
-    def _rubrics(self) -> Sequence[str | Path]:
+    def rubric_files(self) -> Sequence[str | Path]:
+        "The user's rubric files, as a list."
         return [self.rubrics] if isinstance(self.rubrics, str | Path) else self.rubrics
 
     @property
-    def _model(self) -> Model:
+    def resolved_model(self) -> Model:
+        "The model, with a name turned into its endpoint."
         return judge_endpoint(self.model) if isinstance(self.model, str) else self.model
 
 # %% ../../../nbs/evaluator/judges/05_judge.ipynb #688a7d36
@@ -67,8 +73,19 @@ def as_judge(judge: Judge | Model | str | None) -> Judge | None:
     return judge if judge is None or isinstance(judge, Judge) else Judge(judge)
 
 # %% ../../../nbs/evaluator/judges/05_judge.ipynb #2833b3c1
+@documents(JudgeSpec)
 def outcome_judge(model: Model | str, **settings: Any) -> Judge:
-    "A model that decides whether tasks were done."
+    """A judge that decides whether tasks were done.
+
+    Args:
+        model: A hosted model's name, an ae.Endpoint or an ae.Checkpoint.
+
+    Returns:
+        An ae.Judge, for ae.run_task_eval.
+
+    Example:
+        report = ae.run_task_eval("aml", ae.agent("openai/gpt-5-mini"), ae.outcome_judge("openai/gpt-5"))
+    """
     return Judge(model, **settings)
 
 # %% ../../../nbs/evaluator/judges/05_judge.ipynb #87cacafa
@@ -76,12 +93,12 @@ class Briefing:
     "A judge's prompt and room for one kind of unit."
 
     def __init__(self, judge: Judge, kind: str, served_context: int | None = None) -> None:
-        self.rubric = load_rubric(kind, judge._rubrics)
+        self.rubric = load_rubric(kind, judge.rubric_files)
         self.system = system_prompt(self.rubric, judge.language)
         context = min(filter(None, (judge.context_length, served_context)), default=CONTEXT_LENGTH)
         if not judge.context_length:
             context = min(context, CONTEXT_LENGTH)
-        self.output_length = judge._model.output_length or min(4096, context // 4)
+        self.output_length = judge.resolved_model.output_length or min(4096, context // 4)
         self.room = max((context - self.output_length) * BYTES_PER_TOKEN - len(self.system.encode()), 800)
 
     def client(self, endpoint: Endpoint) -> Client:

@@ -7,7 +7,6 @@ __all__ = ['KINDS', 'JudgeFunction', 'judge_metrics', 'Judged', 'ModelJudge', 'F
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #b7bfde20
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,19 +18,19 @@ from .cases import REFERENCE, TEACHER_FORCED, Quoted, attempt_case, request_case
 from .judge import Briefing, Judge, ask, verdict_status
 from .verdicts import LABELS, Verdict, parse_verdict
 from ..quoting import Case
-from ..samples import AttemptSample, Unit
-from ..scorer import AskingScorer, Score, Tables, declared
+from ..samples import AttemptSample, Sample
+from ..scorer import AskingScorer, Section
 from ...identity import code_hash, described, function_name
+from ...inference.candidate import origin_of
 from ...inference.client import Client
-from ...inference.collect import origin_of
 from ...inference.prices import total_cost
 from ...inference.resume import Learned
 from ...metric import Metric, dollars, rate
-from ...records import Origin, Trajectory, digest
-from ...serving.checkpoint import Checkpoint
+from ...notices import Notice, merged, notice
+from ...records import Origin, Score, Trajectory, Usage, digest
 from ...serving.model import Endpoint
-from ...store.folder import JudgeRecord, Manifest, calibration_path, difference, read_versioned
-from ...store.stored import StoredRun
+from ...store.folder import calibration_path, read_versioned
+from ...store.manifest import JudgeRecord, Unit, difference, function_judge_id
 from ...tasks.attempts import call_user
 from ...tasks.task import Attempt, Task
 
@@ -57,19 +56,18 @@ def judge_metrics(kind: str, rubric: dict[str, Any]) -> list[Metric]:
 _STATUSES = ("judged", "unknown", "error", "unjudged")
 
 
-def _facts(scorer: "Judged", table: pd.DataFrame) -> dict[str, Any]:
-    judge = scorer.judge
-    path = calibration_path(scorer.run.folder.root, judge.id)
+def _facts(section: Section, kind: str, judge: JudgeRecord) -> dict[str, Any]:
+    rows, path = section.rows, calibration_path(section.run.folder.root, judge.id)
     known = read_versioned(path, dict[str, Any])["dimensions"] if path.exists() else {}
     trusted = all(known.get(name, {}).get("status") == "calibrated" for name in judge.dimensions)
+    usages = msgspec.convert([one for listed in rows[f"{kind}._usage"].dropna() for one in listed], list[Usage | None])
     return {
-        **{status: int((table["status"] == status).sum()) for status in _STATUSES},
-        "unreadable": int(table["unreadable"].sum()),
-        "shortened": int(table["shortened"].sum()),
-        "teacher_forced": scorer.teacher_forced,
+        **{status: int((rows[f"{kind}.status"] == status).sum()) for status in _STATUSES},
+        **{name: int(rows[f"{kind}._{name}"].sum()) for name in ("unreadable", "shortened")},
+        "teacher_forced": kind == "llm_req" and section.run.has_reference,
         "judge": {"model": judge.origin.model, "id": judge.id, "prompt_hash": judge.prompt_hash},
         "calibration": {"status": "calibrated" if trusted else "uncalibrated", "dimensions": known},
-        **total_cost(judge.origin, (usage for usages in table["usage"] for usage in usages))._asdict(),
+        **total_cost(judge.origin, usages)._asdict(),
     }
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #beecada3
@@ -84,42 +82,58 @@ def _heading(unit: Unit, facts: dict[str, Any]) -> str:
     return f"{title} judged by {excerpt(facts['judge']['model'], 60)} ({words}): {', '.join(counts)}"
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #6b6937b3
-def _troubles(table: pd.DataFrame, reason: str) -> Iterator[str]:
-    total = len(table)
-    failed = table.loc[table["status"] == "error", reason]
-    if len(failed):
-        first = excerpt(failed.iloc[0])
-        yield f"{len(failed)} of {total} judge requests failed. The same command retries them. First: {first}"
-    unread = table.loc[table["unreadable"], reason]
-    if len(unread):
-        yield f"{len(unread)} of {total} verdicts could not be read and count as unknown. {excerpt(unread.iloc[0])}"
-    if count := ((table["status"] == "unjudged") & table["content"].notna()).sum():
-        yield f"{count} of {total} have no verdict yet. Run again with this judge to add them."
-    if count := table["shortened"].sum():
-        yield f"{count} of {total} histories were shortened in the middle to fit the judge (--judge_context)."
+def _notices(rows: pd.DataFrame, kind: str) -> Iterator[Notice]:
+    statuses, reasons = rows[f"{kind}.status"], rows[f"{kind}.reason"]
+    of: dict[str, Any] = {"scorer": kind, "kind": kind, "total": len(rows)}
+    if len(failed := reasons[statuses == "error"]):
+        mostly = len(failed) > rows["content"].count() / 2
+        yield notice("judge_failed", len(failed), blocking=mostly, first=excerpt(failed.iloc[0] or ""), **of)
+    if len(unread := reasons[rows[f"{kind}._unreadable"].fillna(False)]):
+        yield notice("judge_unreadable", len(unread), first=excerpt(unread.iloc[0]), **of)
+    if count := ((statuses == "unjudged") & rows["content"].notna()).sum():
+        yield notice("judge_incomplete", count, **of)
+    if count := rows[f"{kind}._shortened"].sum():
+        yield notice("judge_shortened", count, **of)
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #58a6059a
+def _values(verdict: Score, dimensions: Sequence[str]) -> dict[str, Any]:
+    "The columns of a verdict that was given. A task's has no `dimensions`."
+    if not dimensions:
+        label, score = verdict.values.get("label", "unknown"), verdict.values.get("score", 0)
+        return {"label": label, "score": score, "completed": label == "pass", "unknown": label == "unknown"}
+    values = {name: verdict.values.get(name) for name in dimensions}
+    return values | {f"_{name}_unknown_as_1": value or 1 for name, value in values.items()}
+
+
+def _with_caveats(section: Section, kind: str) -> Iterator[Metric]:
+    facts = section.facts
+    for metric in section.metrics:
+        known = facts["calibration"]["dimensions"].get("label" if kind == "outcome" else metric.key, {})
+        caveats: tuple[str, ...] = () if known.get("status") == "calibrated" else ("uncalibrated",)
+        if facts["teacher_forced"]:
+            caveats += ("teacher_forced",)
+        metric = replace(metric, heading=_heading(KINDS[kind], facts), caveats=caveats, untrusted=bool(caveats))
+        yield metric
+        column = f"{kind}._{metric.key}_unknown_as_1"
+        if column in section.rows and section.rows[column].count() > section.rows[metric.column].count():
+            name, label = f"{metric.name}_unknown_as_1", f"{metric.label}, unknown as 1"
+            yield replace(metric, name=name, label=label, column=column)
+
+# %% ../../../nbs/evaluator/judges/06_judging.ipynb #9c82fc1d
+def _crashed(sample: Sample) -> bool:
+    return isinstance(sample, AttemptSample) and sample.attempt.stop == "crashed"
+
+
 class Judged(AskingScorer):
     "The stored verdicts of one kind of judging."
 
-    def __init__(self, run: StoredRun, kind: str, judge: JudgeRecord) -> None:
-        self.run, self.judge = run, judge
-        self.name = kind
-        self.unit = KINDS[kind]
+    def __init__(self, kind: str, judge: JudgeRecord) -> None:
+        self.name, self.unit, self.judge = kind, KINDS[kind], judge
         self.metrics = judge_metrics(kind, judge.rubric)
-        self.teacher_forced = kind == "llm_req" and run.has_reference
-
-    @property
-    def identity(self) -> str:
-        return self.judge.id
-
-    @property
-    def title(self) -> str:
-        return "Outcome judge" if self.unit == "attempt" else f"{self.unit.capitalize()} judge"
-
-    @property
-    def section(self) -> str:
-        return "tasks" if self.unit == "attempt" else self.name
+        self.section = "tasks" if kind == "outcome" else kind
+        self._dimensions = list(judge.rubric["dimensions"])
+        given = dict.fromkeys(_values(Score(), self._dimensions), int) if self._dimensions else {"label": str}
+        self.columns = {**given, "_unreadable": bool, "_shortened": bool, "_usage": list}
 
     def scored_by(self) -> dict[str, str]:
         origin = self.judge.origin
@@ -129,78 +143,50 @@ class Judged(AskingScorer):
             f"the weights or settings of the judge of {self.name}": digest([origin.fingerprint, origin.settings]),
         }
 
-    def record(self, manifest: Manifest) -> None:
-        manifest.judges[self.name] = self.judge
+    def wants(self, sample: Sample) -> bool:
+        return sample.replied and not _crashed(sample)
 
-    def read(self, run: StoredRun, folder: Path) -> pd.DataFrame:
-        table = super().read(run, folder)
-        answered = table["status"].isin(("judged", "unknown"))
-        if self.unit == "attempt":
-            given = table.reindex(columns=["outcome.label", "outcome.score"])
-            label = given["outcome.label"].astype("string").fillna("unknown").where(answered)
-            score = given["outcome.score"].astype("Float64").fillna(0).where(answered)
-            return table.assign(label=label, score=score, completed=label == "pass", unknown=label == "unknown")
-        for name in self.judge.dimensions:
-            table[f"{name}_unknown_as_1"] = table[f"{self.name}.{name}"].astype("Float64").fillna(1).where(answered)
-        return table
+    def score(self, sample: Sample) -> Score:
+        verdict = sample.stored_score(self.judge.id) or Score(status="unjudged")
+        if _crashed(sample):
+            verdict = Score({"label": "fail", "score": 0}, "The agent crashed.", "judged")
+        values = _values(verdict, self._dimensions) if verdict.status in ("judged", "unknown") else {}
+        usage = msgspec.to_builtins(verdict.usage)
+        values |= {"_unreadable": verdict.unreadable, "_shortened": verdict.shortened, "_usage": usage}
+        return Score(values, verdict.reason, verdict.status)
 
-    def columns(self, table: pd.DataFrame) -> pd.DataFrame:
-        if self.unit == "attempt":
-            return table[["label", "score"]].assign(reason=table["outcome.reason"].where(table["label"].notna(), None))
-        return super().columns(table)
+    def summarize(self, section: Section) -> None:
+        section.facts = _facts(section, self.name, self.judge)
+        section.metrics = list(_with_caveats(section, self.name))
+        adjustments = (replace(one, scorer=self.name) for one in self.judge.adjustments)
+        section.notices = [*_notices(section.rows, self.name), *adjustments]
 
-    def describe(self, tables: Tables) -> list[Metric]:
-        table = tables[self.name]
-        facts = self.facts(tables)
-        found = []
-        for metric in declared(self):
-            known = facts["calibration"]["dimensions"].get("label" if self.unit == "attempt" else metric.key, {})
-            caveats: tuple[str, ...] = () if known.get("status") == "calibrated" else ("uncalibrated",)
-            if self.teacher_forced:
-                caveats += ("teacher_forced",)
-            found.append(replace(metric, heading=_heading(self.unit, facts), caveats=caveats, untrusted=bool(caveats)))
-            floor = f"{metric.key}_unknown_as_1"
-            if floor in table and table[floor].count() > table[metric.column].count():
-                label = f"{metric.label}, unknown as 1"
-                found.append(replace(found[-1], name=f"{self.name}.{floor}", label=label, column=floor))
-        return found
-
-    def facts(self, tables: Tables) -> dict[str, Any]:
-        return _facts(self, tables[self.name])
-
-    def warnings(self, tables: Tables) -> Iterator[str]:
-        texts = [*_troubles(tables[self.name], f"{self.name}.reason"), *self.judge.adjustments]
-        return (f"{self.name}: {text}" for text in texts)
-
-# %% ../../../nbs/evaluator/judges/06_judging.ipynb #1b26c795
+# %% ../../../nbs/evaluator/judges/06_judging.ipynb #af437dce
 class ModelJudge(Judged):
     "A judge that can be asked for more verdicts."
 
-    def __init__(self, run: StoredRun, kind: str, judge: Judge) -> None:
-        self.model = judge._model
-        earlier = run.manifest.judges.get(kind)
-        if earlier and isinstance(self.model, Checkpoint):
-            self.model = self.model.continuing(earlier.origin)
+    def __init__(self, kind: str, judge: Judge, earlier: JudgeRecord | None) -> None:
+        self.model = judge.resolved_model
         origin = origin_of(self.model)
         origin.settings["output_length"] = self.model.output_length
         self.briefing = Briefing(judge, kind, origin.context_length)
         notes = {"llm_msg": REFERENCE if judge.show_reference else "", "llm_req": TEACHER_FORCED}
         prompt = digest([self.briefing.system, notes.get(kind)])
-        if earlier and not difference(earlier.origin, origin):
-            origin.fingerprint = origin.fingerprint or earlier.origin.fingerprint
         identity = digest([origin.model, origin.fingerprint, origin.settings, prompt])
         record = JudgeRecord(identity, origin, prompt, msgspec.to_builtins(self.briefing.rubric), judge.show_reference)
-        record.adjustments = earlier.adjustments if earlier and earlier.id == identity else []
-        super().__init__(run, kind, record)
+        if earlier and earlier.prompt_hash == prompt and not difference(earlier.origin, origin):
+            origin.fingerprint = origin.fingerprint or earlier.origin.fingerprint
+            record.id, record.adjustments = earlier.id, earlier.adjustments
+        super().__init__(kind, record)
         self._quoted = Quoted(Trajectory("", []))
 
     def case(self, sample: Any) -> Case:
         if self._quoted.trajectory is not sample.trajectory:
             self._quoted = Quoted(sample.trajectory)
         if self.unit == "step":
-            return step_case(self._quoted, sample, self.judge.show_reference and self.run.has_reference)
+            return step_case(self._quoted, sample, self.judge.show_reference and sample.has_reference)
         if self.unit == "request":
-            return request_case(self._quoted, sample, self.run.has_reference)
+            return request_case(self._quoted, sample, sample.has_reference)
         return attempt_case(self._quoted, sample)
 
     def client(self, endpoint: Endpoint) -> Client:
@@ -211,7 +197,7 @@ class ModelJudge(Judged):
         return await ask(client, self.briefing, self.case(sample))
 
     def learn(self, learned: Learned) -> None:
-        self.judge.adjustments = list(dict.fromkeys([*self.judge.adjustments, *learned.adjustments]))
+        self.judge.adjustments = merged(self.judge.adjustments, learned.adjustments)
 
 # %% ../../../nbs/evaluator/judges/06_judging.ipynb #543014ca
 JudgeFunction = Callable[[Task, Attempt], Any]
@@ -233,12 +219,10 @@ class FunctionJudge(Judged):
 
     reuse = False
 
-    def __init__(self, run: StoredRun, function: JudgeFunction, tasks: Sequence[Task], concurrency: int) -> None:
+    def __init__(self, function: JudgeFunction, tasks: Sequence[Task], concurrency: int) -> None:
         origin = Origin(kind="function", model=function_name(function), fingerprint=code_hash(function))
-        # Calibrations are stored under this hash, so its fields stay those of format 1, whatever `Origin` gains.
-        fields = "kind model fingerprint settings context_length training_step provider price warnings".split()
-        identity = digest({name: getattr(origin, name) for name in fields})
-        super().__init__(run, "outcome", JudgeRecord(identity, origin, "", {"type": "outcome", "dimensions": {}}))
+        rubric = {"type": "outcome", "dimensions": {}}
+        super().__init__("outcome", JudgeRecord(function_judge_id(origin), origin, "", rubric))
         self.function, self.concurrency = function, concurrency
         self.tasks = {task.id: task for task in tasks}
 

@@ -14,9 +14,10 @@ from typing import Any
 import msgspec
 from filelock import FileLock
 
-from ...errors import InputError, excerpt, notify
+from ...errors import InputError, excerpt
 from ..samples import Sample
 from ...formats.sheets import Sheet, read_sheet
+from ...notices import notify
 from ...store.files import Journal
 from ...store.folder import RunFolder
 
@@ -103,7 +104,7 @@ def sheet_labels(
     known = [*dimensions, *(f"{kind}.{name}" for name in dimensions)]
     for column in sorted({column for _, row in rows for column in row} - set(known)):
         for near in get_close_matches(column, known, 1, 0.9):
-            notify(f"The column {excerpt(column, 60)} is not read as labels. Did you mean {near}?")
+            notify("label_column_unread", column=excerpt(column, 60), near=near)
     for where, row in rows:
         scores = _row_scores(row, kind, dimensions, where)
         if not scores:

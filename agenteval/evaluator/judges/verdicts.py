@@ -15,6 +15,7 @@ from typing import Any
 
 from ...errors import InputError
 from ...formats.messages import text_of
+from ...text import storable
 
 # %% ../../../nbs/evaluator/judges/04_verdicts.ipynb #efefe852
 _FIELD = re.compile(r"""["'](\w+)["']\s*:\s*(?=["']([\w ]*)["']|(-?\d{1,9}(?:\.\d+)?|null)\s*[,}\n]|)|[{}]""")
@@ -80,7 +81,7 @@ def _reason(raw: dict[str, Any]) -> str:
     if reason is None:
         return ""
     text = reason if isinstance(reason, str) else json.dumps(reason, ensure_ascii=False)
-    return text.encode(errors="replace").decode()
+    return storable(text)
 
 
 def read_scores(text: str, dimensions: Collection[str]) -> tuple[dict[str, Any], str] | None:

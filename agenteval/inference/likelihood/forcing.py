@@ -7,21 +7,21 @@ __all__ = ['Token', 'IN_FLIGHT', 'Forced', 'Window', 'windows', 'Turn', 'force',
 
 # %% ../../../nbs/inference/likelihood/04_forcing.ipynb #ccdb77e8
 import codecs
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ...errors import excerpt, notify
+from ...errors import excerpt
 from ..client import Client
 from ..failures import Failure
 from ..history import History, Prompt
 from .spans import Located, locate
 from .tokens import Chance, Prober
 from ..resume import Several, Work
-from ...records import Step
+from ...notices import Notes, notify
+from ...records import Step, reasoning_keys
 from ...serving.model import Endpoint
 from ...store.testset import StoredTestSet
 
@@ -41,6 +41,7 @@ class Forced(Struct, omit_defaults=True):
     trimmed: bool = False
     context: int = 0
     prompt_tokens: int | None = None
+    reasoning: str = ""  # The identity of the reasoning that the calls followed.
 
 
 def _tokens(pieces: list[bytes], chances: dict[int, Chance]) -> list[Token]:
@@ -137,7 +138,7 @@ async def force(prober: Prober, prompt: Prompt, turns: list[Turn], byte_level: b
     return list(records.values())
 
 # %% ../../../nbs/inference/likelihood/04_forcing.ipynb #fb22a875
-def conversation_of(steps: list[Step], notes: Counter[str]) -> tuple[Prompt, list[Turn]]:
+def conversation_of(steps: list[Step], notes: Notes) -> tuple[Prompt, list[Turn]]:
     "The whole of a trajectory, and the turns of these steps."
     trajectory = steps[0].trajectory
     keys = {step.position: step.key for step in steps}
@@ -164,27 +165,23 @@ class Forcing(Work):
     trim: bool = False
     _noticed: bool = False
 
-    @property
-    def todo(self) -> set[str]:
-        return {entry.id for entry in self.testset.entries.values() if not self.lacking.isdisjoint(entry.keys.values())}
-
     def client(self, endpoint: Endpoint) -> Client:
         return Prober(endpoint)
 
-    def batches(self, notes: Counter[str]) -> Iterator[Iterable[tuple[str, Any]]]:
-        return ([(steps[0].trajectory.id, conversation_of(steps, notes))] for steps in self.testset)
-
-    def groups(self) -> dict[str, str]:
-        return {entry.id: entry.group for entry in self.testset.entries.values() if entry.keys}
+    def batches(self, notes: Notes) -> Iterator[Iterable[tuple[str, Any]]]:
+        return ([(steps[0].trajectory.id, (steps, *conversation_of(steps, notes)))] for steps in self.testset)
 
     async def do(self, client: Client | None, key: str, job: Any) -> Several:
         assert isinstance(client, Prober)
-        prompt, turns = job
+        steps, prompt, turns = job
         records = await force(
             client, prompt, [one for one in turns if one.key in self.lacking], self.byte_level, self.trim
         )
+        reasoning = dict(zip((step.key for step in steps), reasoning_keys(steps), strict=True))
+        for record in records:
+            record.reasoning = reasoning[record.key]
         passes = sum(bool(one.prompt_tokens) and not one.trimmed for one in records)
         if passes > 1 and not self._noticed:
             self._noticed = True
-            notify(f"This template rewrites earlier turns, so {excerpt(key, 40)} took {passes} passes. Others may too.")
+            notify("several_passes", passes, trajectory=excerpt(key, 40))
         return Several(key, records)

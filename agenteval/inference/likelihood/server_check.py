@@ -7,7 +7,6 @@ __all__ = ['sample_prompt', 'Tokenization', 'tokenization_of', 'check_server']
 
 # %% ../../../nbs/inference/likelihood/03_server_check.ipynb #de6ba78d
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -21,6 +20,7 @@ from ..history import History, Prompt
 from .spans import locate
 from .tokens import Prober, token_bytes
 from ..resume import Work
+from ...notices import Notes
 from ...records import Message, digest
 from ...serving.model import Endpoint
 from ...serving.session import Session
@@ -31,7 +31,7 @@ _TOOL = {"name": "Read", "description": "Reads.", "parameters": {"type": "object
 
 
 def sample_prompt() -> Prompt:
-    history = History([{"type": "function", "function": _TOOL}], Counter(), reasoning=True)
+    history = History([{"type": "function", "function": _TOOL}], Notes(), reasoning=True)
     for name in ("a.py", "说明.md"):
         history.add(Message("user", f"Show {name}"))
         history.add(Message("assistant", "Reading.", [make_call("Read", {"path": name}, name)], reasoning="I must."))
@@ -73,7 +73,7 @@ class _Trial(Work):
         prober.has_answered = True  # So that a missing route is a reason, and not a wrong address.
         return prober
 
-    def batches(self, notes: Counter[str]) -> Iterator[Iterable[tuple[str, Any]]]:
+    def batches(self, notes: Notes) -> Iterator[Iterable[tuple[str, Any]]]:
         yield [("trial", None)]
 
     async def do(self, client: Client | None, key: str, job: Any) -> Tokenization | str:
