@@ -95,10 +95,13 @@ def test_a_second_experiment_in_one_output_folder_is_refused_once_at_the_start(f
     assert len(fake_vllm.starts()) == 1 and len(ae.sweep(ONE_STEP, "b", name="b").runs) == 2
 
 
-def test_a_run_begun_with_the_releases_parser_goes_on_with_it(fake_vllm, capsys):
+def test_a_run_goes_on_only_with_the_parser_that_it_began_with(fake_vllm):
     folder = checkpoint(Path("qwen3"), template=QWEN3)
     ae.evaluate(ONE_STEP, ae.Checkpoint(folder, reasoning_parser="qwen3"))
-    ae.evaluate([*ONE_STEP, trajectory("more", "Hi.")], ae.Checkpoint(folder))
-    assert len(fake_vllm.requests()) == 2 and "not our choice" in capsys.readouterr().err
+    more = [*ONE_STEP, trajectory("more", "Hi.")]
+    with pytest.raises(ae.InputError, match="reasoning_parser was 'qwen3'"):
+        ae.evaluate(more, ae.Checkpoint(folder))
+    ae.evaluate(more, ae.Checkpoint(folder, reasoning_parser="qwen3"))
+    assert len(fake_vllm.requests()) == 2
     ae.evaluate(ONE_STEP, ae.Checkpoint(folder), overwrite=True)
     assert ["--reasoning-parser" in start["arguments"] for start in fake_vllm.starts()] == [True, True, False]

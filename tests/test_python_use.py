@@ -11,7 +11,7 @@ from helpers import DEMO, lines, shared
 
 import agenteval as ae
 from agenteval.cli.flags import all_flags, as_flags
-from agenteval.errors import notify
+from agenteval.notices import notify
 
 PACKAGE = Path(ae.__file__).parent
 ONLY_COMMANDS = {"workflows/convert.py", "workflows/inspection.py"}
@@ -70,10 +70,10 @@ def test_an_error_has_both_spellings(cli, call, argument, words):
 
 
 def test_notices_name_flags_only_during_a_command(cli, capsys, monkeypatch):
-    monkeypatch.setattr("agenteval.cli.commands.demo", lambda flags: notify("Use `name=`.") or 0)
-    assert cli("demo").err == "Use --name.\n"
-    notify("Use `name=`.")
-    assert capsys.readouterr().err == "Use `name=`.\n"
+    monkeypatch.setattr("agenteval.cli.commands.demo", lambda flags: notify("greedy_trials") or 0)
+    assert cli("demo").err.endswith("Raise --temperature.\n")
+    notify("greedy_trials")
+    assert capsys.readouterr().err.endswith("Raise `temperature=`.\n")
 
 
 def test_a_dataset_has_a_length_and_is_always_true():

@@ -115,7 +115,7 @@ def test_a_call_left_in_the_text(graded):
     run = graded([A], XML)
     assert run.summary["rule_check"]["invalid_reasons"] == {"unparsed_call": 1}
     assert rates(run, "validity_rate", "call_name_match_rate", "decision_accuracy") == [0, 0, 1]
-    assert "--tool_call_parser" in run.summary["warnings"][0]
+    assert "`tool_call_parser=`" in run.summary["warnings"][0]
 
 
 @pytest.mark.parametrize("text", [XML, 'Looking.\n<tool_call>{"name": "Read", "arguments": {"path": "a"}}</tool_call>'])
@@ -192,7 +192,7 @@ def test_a_check_that_raises_is_unknown_and_not_a_failure():
 
     run = ae.evaluate(DEMO, ae.Recorded(), checks=[first_is_read])
     assert run.summary["counts"]["checks.first_is_read"][1] == run.steps.first_is_read.count() == 68
-    assert "raised on 35 steps" in run.summary["warnings"][0]
+    assert "raised on 35 of 103 steps" in run.summary["warnings"][0]
     with pytest.raises(ae.InputError, match="name of its own"):
         ae.evaluate(checks=[lambda step: True])
 

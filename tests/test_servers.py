@@ -242,7 +242,7 @@ def test_there_is_one_system_message_and_every_tool_has_a_description():
 def test_a_history_that_the_server_cuts_is_noticed_from_its_counts():
     counts = iter([3000.0, 4000.0, 3900.0, 4000.0])
     run, _ = run_with(lambda _: Response(200, chat_response("Hi.").body | {"usage": {"prompt_tokens": next(counts)}}))
-    assert run["usage"]["prompt_tokens"] == 14_900 and any(text.startswith("At 2 steps") for text in run["warnings"])
+    assert run["usage"]["prompt_tokens"] == 14_900 and (run.notices[0].code, run.notices[0].count) == ("history_cut", 2)
 
 
 @pytest.mark.parametrize(

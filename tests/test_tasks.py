@@ -57,17 +57,17 @@ def test_an_exception_stays_with_its_task():
         lambda task: {"t0": 1}[task.id] if task.id == "t3" else task.id,
         lambda task, _: 1 / (task.id != "t2") > 0,
     )
-    assert (report["scored"], report["error"], report["outcome"]["error"]) == (3, 1, 1)
-    assert report.summary["counts"]["tasks.completion_rate"] == [2, 2]
-    assert report.summary["counts"]["tasks.code_pass_rate"] == [2, 3]
+    assert (report["scored"], report["error"], report["outcome"]["error"]) == (4, 0, 1)
+    assert report.summary["counts"]["tasks.completion_rate"] == [2, 3]
+    assert report.summary["counts"]["tasks.code_pass_rate"] == [2, 4]
     assert all(any(word in text for text in report["warnings"]) for word in ("KeyError", "check raised", "judge"))
 
 
 @pytest.mark.parametrize("bad", [lambda task: 1 / 0, lambda task: None, lambda task: "\ud83d"])
-def test_a_run_of_nothing_but_errors_has_no_figures(bad):
+def test_an_agent_that_always_crashes_completes_nothing(bad):
     report = ae.run_task_eval(simple(2, must_match="x"), bad, lambda task, attempt: True)
-    assert report["error"] == 2 and report["completion_rate"] is report["code_pass_rate"] is None
-    assert "0 of 2 attempts" in report._repr_html_()
+    assert report["error"] == 0 and report["completion_rate"] == report["code_pass_rate"] == 0
+    assert "crashed in 2 of 2 attempts" in report._repr_html_()
 
 
 def test_a_gap_to_the_code_checks_names_the_tasks():

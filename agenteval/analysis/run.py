@@ -97,7 +97,7 @@ class Run:
             vars(self).pop(name, None)
         scratch = self.scratch
         self._open(Scores(StoredRun(self.stored.folder)))
-        self.scratch = scratch
+        self.scratch, self.record = scratch, summarize(self.scores)
 
     @cached_property
     def record(self) -> Summary:

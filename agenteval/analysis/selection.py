@@ -120,7 +120,9 @@ def export_steps(run: Run, rows: pd.DataFrame, path: Path, overwrite: bool = Fal
     def trajectories() -> Iterator[Trajectory]:
         for name, steps in rows.groupby("trajectory_id", sort=False)["step"]:
             whole = run.stored.testset.trajectory(str(name))
-            yield replace(whole, steps=sorted(steps), messages=whole.messages[: whole.positions()[max(steps)] + 1])
+            yield replace(
+                whole, steps=sorted(map(int, steps)), messages=whole.messages[: whole.positions()[max(steps)] + 1]
+            )
 
     with exporting(path, overwrite) as file:
         file.writelines(encode(one) + b"\n" for one in trajectories())

@@ -29,7 +29,7 @@ from ..notices import Notes, notice
 from ..records import Score
 from ..serving.model import Endpoint
 from ..serving.session import Session
-from ..store.files import Journal
+from ..store.files import Journal, stamp
 from ..store.manifest import Declaration, Unit
 from ..store.stored import StoredRun
 from ..text import storable
@@ -100,6 +100,8 @@ class Scores:
 
     def __init__(self, run: StoredRun, given: Sequence[Scorer] = (), store: bool = False) -> None:
         self.run, self._store = run, store
+        self._path = run.folder / "scores.parquet"
+        self._stamp = stamp(self._path)
         self.scorers = scorers_of(run, given)
         self.declared = {}
         for name, scorer in self.scorers.items():
@@ -110,12 +112,14 @@ class Scores:
     @property
     def stale(self) -> bool:
         "Is the stored table not that of today's scorers?"
-        return self.declared != self.run.manifest.scorers or not (self.run.folder / "scores.parquet").exists()
+        return self.declared != self.run.manifest.scorers or self._stamp is None
 
     @cached_property
     def frames(self) -> Frames:
-        if not (self._store or self.stale):
-            return load_table(self.run.folder / "scores.parquet", self.declared)
+        if not self._store:
+            self.run.require_unchanged()
+            if not self.stale and stamp(self._path) == self._stamp:
+                return load_table(self._path, self.declared)
         with self.run.verdicts:
             return {unit: self._scored(unit) for unit in units_of(self.declared)}
 

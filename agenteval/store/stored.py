@@ -49,7 +49,8 @@ class StoredRun:
     def require_unchanged(self) -> None:
         "Refuse to go on if the run has been written to since it was opened."
         if list(map(stamp, self.folder.journals)) != self._stamps:
-            raise InputError(f"The run {self.folder.name} changed on disk. Open it again with ae.load_run(…).")
+            again = "Open it again with ae.load_run(…), and pass that to ae.explore(…) if you were exploring it."
+            raise InputError(f"The run {self.folder.name} changed on disk. {again}")
 
     def journal(self, path: Path, kind: type[T]) -> Journal[T]:
         if path not in self._journals:

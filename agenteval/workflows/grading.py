@@ -24,7 +24,7 @@ from ..evaluator.runner import Scores, ask_all
 from ..evaluator.samples import samples
 from ..evaluator.scorer import Scorer, declaration, full_metrics, identity
 from ..metric import Metric
-from ..notices import notify
+from ..notices import notify, send
 from ..records import Origin
 from ..spec import RunSpec
 from ..store.folder import RunFolder
@@ -118,6 +118,7 @@ def grade(folder: RunFolder, scoring: Scoring) -> Run:
     except AgentEvalError as error:
         failure = error
     run = store_scores(Scores(stored, given, store=True))
+    send(one for one in run.notices if one.severity == "blocking")
     refresh_folder(folder.root, run, spec.report_to, spec.plot)
     if failure:
         failure.run = run

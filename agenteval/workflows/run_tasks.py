@@ -86,7 +86,7 @@ def write_report(report: TaskReport) -> Path:
     "Keep a run's figures and attempts under the present time, where a later run will not replace them."
     now = datetime.now(UTC)
     path = report.output_dir / "reports" / f"{now:%Y%m%dT%H%M%S}.{now.microsecond // 1000:03}Z-{report.name}.json"
-    rows = plain_rows(report.attempts)
+    rows = list(plain_rows(report.attempts))
     write_json(path, report.to_dict() | {"created": now.isoformat(timespec="seconds"), "results": rows})
     return path
 
