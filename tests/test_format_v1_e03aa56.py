@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 import released_program_e03aa56 as program
 from frozen import assert_includes, contents, layout, leaves, tables
-from helpers import install_fake_vllm, lines, sandbox
+from helpers import install_fake_vllm, lines, sandbox, save
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
@@ -281,3 +281,18 @@ def test_an_upgrade_that_is_killed_at_any_write_loses_nothing(folder, name):
         if state not in seen:
             seen.append(state)
             assert all_that_it_holds(ae.evaluate(output_dir=root, name=name)) == expected, root
+
+
+def test_faults_that_the_release_stored_as_results_are_errors(stored):
+    def rewrite(path, change):
+        first, *rest = lines(stored / path)
+        save(stored / path, [first | change, *rest])
+
+    nothing = {"prompt_tokens": 9, "completion_tokens": 0}
+    rewrite("infer_out/served.jsonl", {"message": {"role": "assistant"}, "usage": nothing})
+    rewrite("judged/verdicts.jsonl", {"status": "unknown", "unreadable": True, "scores": {}, "usage": [nothing]})
+    rewrite("agent-tasks/attempts.jsonl", {"replies": [{"finish_reason": "content_filter"}]})
+    assert ae.evaluate(name="served")["steps"]["error"] == 1
+    judged = ae.evaluate(name="judged").summary
+    assert judged["llm_msg"]["error"] + judged["llm_req"]["error"] == 1
+    assert [one["status"] for one in lines(stored / "agent-tasks/attempts.jsonl")].count("error") == 1

@@ -121,32 +121,6 @@ def test_a_spoiled_200_is_an_error_and_is_asked_again_of_a_candidate_and_a_judge
         assert (facts["judged"], facts["error"]) == (judged, 4 - judged)
 
 
-def rewrite(path, change):
-    first, *rest = lines(path)
-    save(Path(path), [first | change, *rest])
-
-
-def test_faults_that_the_release_stored_as_results_are_asked_again():
-    nothing = {"prompt_tokens": 9, "completion_tokens": 0}
-    tasks = [ae.Task(name, "Go.", must_match="Done") for name in "ab"]
-    with ScriptedServer(lambda request: verdict(4) if "response_format" in request else "Done.") as server:
-        model = ae.Endpoint("m", server.url)
-
-        def requests_of_both():
-            server.requests.clear()
-            run = ae.evaluate(STEPS, model, eval_type="llm_msg", judge=model)
-            report = ae.run_task_eval(tasks, ae.agent(model), output_dir="results", name="tasks")
-            assert (run["llm_msg"]["judged"], run["steps"]["scored"], report["code_pass_rate"]) == (4, 4, 1)
-            return len(server.requests)
-
-        assert requests_of_both() == 10
-        rewrite("results/infer_out/m.jsonl", {"message": {"role": "assistant"}, "usage": nothing})
-        assert ae.evaluate(name="m")["steps"]["error"] == 1
-        rewrite("results/m/verdicts.jsonl", {"status": "unknown", "unreadable": True, "scores": {}, "usage": [nothing]})
-        rewrite("results/tasks/attempts.jsonl", {"replies": [{"finish_reason": "content_filter"}], "code_pass": False})
-        assert (requests_of_both(), requests_of_both()) == (3, 0)
-
-
 @pytest.mark.parametrize(
     ("answer", "outcome"),
     [

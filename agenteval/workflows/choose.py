@@ -89,8 +89,9 @@ def _by_kind(runs: dict[str, Run], metric: str | None) -> list[dict[str, Run]]:
     having = []
     for group in kinds.values():
         with suppress(NoSuchMetric):
-            primary_metric(group, metric)
-            having.append(group)
+            name = primary_metric(group, metric).name
+            if not metric or any(name in run.declared and run[name] is not None for run in group.values()):
+                having.append(group)
     return having or [runs]
 
 # %% ../../nbs/workflows/10_choose.ipynb #73b79362
