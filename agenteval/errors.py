@@ -18,10 +18,10 @@ class AgentEvalError(Exception):
     """The run stopped, and the message says what to do. The same call resumes it. `run` is what was graded, if any.
 
     Example:
-        >>> try:
-        ...     run = ae.evaluate("test.jsonl", ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1"))
-        ... except ae.AgentEvalError as error:
-        ...     print(error, error.run)
+        try:
+            run = ae.evaluate("test.jsonl", ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1"))
+        except ae.AgentEvalError as error:
+            print(error, error.run)
     """
 
     exit_status = 1
@@ -32,10 +32,10 @@ class InputError(AgentEvalError, ValueError):
     """Bad input or usage. The message names the file, line or argument.
 
     Example:
-        >>> try:
-        ...     ae.load_trajectories("no-such-file.jsonl")
-        ... except ae.InputError as error:
-        ...     print(error)
+        try:
+            ae.load_trajectories("no-such-file.jsonl")
+        except ae.InputError as error:
+            print(error)
     """
 
     exit_status = 2

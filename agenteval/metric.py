@@ -39,7 +39,7 @@ class Metric(Struct, frozen=True):
         floors: The scorer's columns that hold the scores of trivial policies. The best is its trivial baseline.
 
     Example:
-        >>> ae.Metric("lines", "lines an edit", "New lines over edits.", higher_is_better=False, out_of="edits")
+        ae.Metric("lines", "lines an edit", "New lines over edits.", higher_is_better=False, out_of="edits")
     """
 
     name: str

@@ -240,7 +240,7 @@ class Score(Struct):
         usage: The tokens of each of a judge's replies.
 
     Example:
-        >>> ae.Score({"lines": 12, "leaves_todo": False}, reason="One edit with 12 new lines.")
+        ae.Score({"lines": 12, "leaves_todo": False}, reason="One edit with 12 new lines.")
     """
 
     values: Any = msgspec.field(default_factory=dict, name="scores")

@@ -236,7 +236,10 @@ class DataSpec(Spec):
     "How a test set is read."
 
     format: str | Callable[[Any], Any] | None = setting(
-        None, "A format such as sharegpt, or your own reader as file.py:function. By default it is detected.", "NAME"
+        None,
+        "A format such as sharegpt, or your own as file.py[:name]: a file that registers formats, and one of them "
+        "or a reader function. By default it is detected.",
+        "NAME",
     )
     tools: str | Path | list[dict[str, Any]] | None = setting(
         None, "Tool definitions for the trajectories that have none: a file, or the preset claude-code.", "FILE"

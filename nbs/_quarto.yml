@@ -54,7 +54,7 @@ website:
           - { section: inference, contents: inference/** }
           - { section: tasks, contents: tasks/* }
           - { section: evaluator, contents: evaluator/** }
-          - { section: analysis, contents: analysis/* }
+          - { section: analysis, contents: analysis/** }
           - { section: export, contents: export/* }
           - { section: views, contents: views/* }
           - { section: cli, contents: [auto: cli/*, 04_run_eval.ipynb] }

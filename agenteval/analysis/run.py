@@ -61,8 +61,8 @@ class Run:
         name: The run's name in it.
 
     Example:
-        >>> run = ae.load_run("results", "checkpoint-1000")
-        >>> run["action_score"], run.metrics, run.steps, run.step(0)
+        run = ae.load_run("results", "checkpoint-1000")
+        run["action_score"], run.metrics, run.steps, run.step(0)
     """
 
     def __init__(self, output_dir: str | Path, name: str) -> None:

@@ -70,8 +70,8 @@ def check(
         name: The metric's name. The default is the function's.
 
     Example:
-        >>> length = ae.check(lambda step: len(step.reply.content), name="length", higher_is_better=False)
-        >>> ae.evaluate(output_dir="results", checks=[length])["length"]
+        length = ae.check(lambda step: len(step.reply.content), name="length", higher_is_better=False)
+        ae.evaluate(output_dir="results", checks=[length])["length"]
     """
     if not callable(function):
         raise InputError("A check is a function of a step. Give `checks=` a list of them, or a dict by name.")

@@ -40,13 +40,13 @@ def register_scorer(scorer: Registered) -> Registered:
         scorer: A subclass of `ae.Scorer` that takes no arguments.
 
     Example:
-        >>> @ae.register_scorer
-        ... class Length(ae.Scorer):
-        ...     name = "length"
-        ...     metrics = [ae.Metric("words", higher_is_better=False)]
-        ...
-        ...     def score(self, step):
-        ...         return len(step.reply.content.split())
+        @ae.register_scorer
+        class Length(ae.Scorer):
+            name = "length"
+            metrics = [ae.Metric("words", higher_is_better=False)]
+
+            def score(self, step):
+                return len(step.reply.content.split())
     """
     own_scorers([scorer()])  # Refuses a name that is taken.
     REGISTRY[scorer.name] = scorer

@@ -53,13 +53,13 @@ class Scorer:
         prefix: What stands before the names of its columns. The default is its name and a dot.
 
     Example:
-        >>> class Length(ae.Scorer):
-        ...     name = "length"
-        ...     metrics = [ae.Metric("words", higher_is_better=False)]
-        ...
-        ...     def score(self, step):
-        ...         return len(step.reply.content.split())
-        >>> ae.evaluate(output_dir="results", checks=[Length()])["length.words"]
+        class Length(ae.Scorer):
+            name = "length"
+            metrics = [ae.Metric("words", higher_is_better=False)]
+
+            def score(self, step):
+                return len(step.reply.content.split())
+        ae.evaluate(output_dir="results", checks=[Length()])["length.words"]
     """
 
     name: str = ""

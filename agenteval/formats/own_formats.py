@@ -86,12 +86,10 @@ def register_format(
             `messages`. They give way to this one. A row that two formats still claim is an error.
 
     Example:
-        >>> import agenteval as ae
-        >>> def read(row):
-        ...     return [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]
-        >>> ae.register_format("quiz", lambda row: "question" in row, read)
-        >>> ae.load_trajectories([{"question": "2 + 2?", "answer": "4"}])
-        [Trajectory('1', messages=2, steps=1)]
+        def read(row):
+            return [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]
+        ae.register_format("quiz", lambda row: "question" in row, read)
+        ae.load_trajectories([{"question": "2 + 2?", "answer": "4"}])
     """
     general = (refines,) if isinstance(refines, str) else tuple(refines)
     if not isinstance(name, str) or not re.fullmatch(r"[\w-]+", name):

@@ -25,7 +25,11 @@ from ..store.testset import StoredTestSet
 # %% ../../nbs/inference/08_imported.ipynb #24f5e826
 @dataclass(frozen=True)
 class Recorded:
-    "The test set's own steps as the candidate."
+    """The test set's own steps as the candidate, to audit the data or to judge its author.
+
+    Example:
+        run = ae.evaluate("testset.jsonl", ae.Recorded())
+    """
 
     def origin(self) -> Origin:
         return Origin(kind="recorded", model="the test set's own steps")
@@ -66,7 +70,16 @@ def _completion(row: dict[str, Any], limit: int | None, notes: Notes) -> Complet
 # %% ../../nbs/inference/08_imported.ipynb #ade5fcfe
 @dataclass(frozen=True)
 class Predictions:
-    "Replies that were produced elsewhere: a JSONL file, or its rows as dicts or a DataFrame."
+    """Replies that were produced elsewhere. Each row has `trajectory_id`, `step` and `message`.
+
+    Args:
+        path: A JSONL file, or its rows as dicts or a DataFrame.
+        output_length: The token limit that the replies were made with, to tell which of them were cut off.
+        skip_bad_lines: Whether a broken line is counted and skipped. Otherwise it is an error.
+
+    Example:
+        run = ae.evaluate("testset.jsonl", ae.Predictions("replies.jsonl"))
+    """
 
     path: str | Path | Iterable[Any]
     _: KW_ONLY

@@ -87,7 +87,7 @@ def calibrate(
         group: For a sheet without a run, the columns that name a row's trajectory or task.
 
     Example:
-        >>> ae.calibrate(ae.load_run("results", "checkpoint-1000"), "labels.csv").table
+        ae.calibrate(ae.load_run("results", "checkpoint-1000"), "labels.csv").table
     """
     if not isinstance(source, Run):
         if labels is not None:

@@ -75,7 +75,7 @@ class TrainerCallback:
         early_stop: Stop evaluating a checkpoint once it is clearly worse than the best one.
 
     Example:
-        >>> trainer.add_callback(ae.TrainerCallback("test.jsonl", "results", gpus=[7]))
+        trainer.add_callback(ae.TrainerCallback("test.jsonl", "results", gpus=[7]))
     """
 
     def __init__(

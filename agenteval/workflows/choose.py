@@ -59,7 +59,7 @@ def compare(
         A row for each pair and metric, with the difference b minus a, its interval, and a verdict.
 
     Example:
-        >>> ae.compare("results", metrics="action_score", baseline="checkpoint-500")
+        ae.compare("results", metrics="action_score", baseline="checkpoint-500")
     """
     named, base = _including(gather(*runs), baseline, "baseline")
     if len(named) < 2:
@@ -133,7 +133,7 @@ def recommend(
         The `best` run's name, those that are `tied` with it, the `excluded` ones with their reasons, and the `values`.
 
     Example:
-        >>> ae.recommend("results").best
+        ae.recommend("results").best
     """
     named, base = _including(gather(*runs), baseline, "baseline")
     named, teacher = _including(named, ceiling, "ceiling")
@@ -152,7 +152,7 @@ def plot(runs: Runs, kind: str = "curve", metric: str | None = None, *, ceiling:
         ceiling: The teacher's own run, to draw as a line.
 
     Example:
-        >>> ae.plot("results", "curve").savefig("curve.png")
+        ae.plot("results", "curve").savefig("curve.png")
     """
     from agenteval.views.plots import draw
 
@@ -170,7 +170,7 @@ def explore(run: Run | str | Path, baseline: Run | str | Path | None = None) -> 
         baseline: A run to show beside it: the run, its folder, or its name in the same output folder.
 
     Example:
-        >>> ae.explore(ae.load_run("results", "checkpoint-1000"), baseline="checkpoint-500")
+        ae.explore(ae.load_run("results", "checkpoint-1000"), baseline="checkpoint-500")
     """
     from agenteval.views.explorer import Explorer
 

@@ -133,7 +133,7 @@ def mine(
         The rows of `run.steps` that were written.
 
     Example:
-        >>> ae.mine(ae.load_run("results", "checkpoint-1000"), "hard.jsonl", "dpo")
+        ae.mine(ae.load_run("results", "checkpoint-1000"), "hard.jsonl", "dpo")
     """
     if not isinstance(run, Run):
         raise InputError("`run=` is a run from ae.evaluate or ae.load_run.")

@@ -92,8 +92,8 @@ def evaluate(
         output_dir: Where runs are stored. With `None`, nothing is kept beyond the life of the run.
 
     Example:
-        >>> run = ae.evaluate("test.jsonl", ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1"), "results")
-        >>> run["action_score"]
+        run = ae.evaluate("test.jsonl", ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1"), "results")
+        run["action_score"]
     """
     root, scratch = output_root(output_dir)
     run = run_pipeline(replay_job(data, model, root, RunSpec(**settings)))
@@ -116,6 +116,6 @@ def dry_run(
         output_dir: The output folder. What is stored there is not counted again, and nothing is written to it.
 
     Example:
-        >>> print(ae.dry_run("test.jsonl", ae.Recorded(), eval_type="llm_msg", judge="openai/gpt-5"))
+        print(ae.dry_run("test.jsonl", ae.Recorded(), eval_type="llm_msg", judge="openai/gpt-5"))
     """
     return plans_text(planned_requests(replay_job(data, model, output_root(output_dir)[0], RunSpec(**settings))))

@@ -33,7 +33,7 @@ def load_harbor_job(
         agent: A part of the name of one agent and its model, if the job has several.
 
     Example:
-        >>> ae.load_harbor_job("jobs/2026-01-05__10-00-00")["code_pass_rate"]
+        ae.load_harbor_job("jobs/2026-01-05__10-00-00")["code_pass_rate"]
     """
     spec = RunSpec(**settings)
     with file_errors():
@@ -69,7 +69,7 @@ def run_harbor(
         concurrency: How many containers run at the same time.
 
     Example:
-        >>> ae.run_harbor("terminal-bench@2.0", "terminus-2", ae.Checkpoint("sft/checkpoint-1000"), limit=20)
+        ae.run_harbor("terminal-bench@2.0", "terminus-2", ae.Checkpoint("sft/checkpoint-1000"), limit=20)
     """
     spec = RunSpec(concurrency=concurrency, **settings)
     collector = HarborCollector(tasks, agent, spec, model)

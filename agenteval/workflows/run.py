@@ -28,8 +28,8 @@ class TaskReport(Run, Mapping[str, Any]):
         name: The run's name in it.
 
     Example:
-        >>> report = ae.run_task_eval("coding", ae.agent(ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1")))
-        >>> report["code_pass_rate"], report.attempts
+        report = ae.run_task_eval("coding", ae.agent(ae.Endpoint("ckpt", "http://127.0.0.1:8000/v1")))
+        report["code_pass_rate"], report.attempts
     """
 
     report_path: Path | None = None
@@ -96,7 +96,7 @@ def load_run(output_dir: str | Path, name: str | None = None) -> Run:
         name: The run's name. It is not needed if the folder has only one.
 
     Example:
-        >>> run = ae.load_run("results", "checkpoint-1000")
+        run = ae.load_run("results", "checkpoint-1000")
     """
     root = Path(output_dir).expanduser()
     if name is None and (root / "run.json").exists():

@@ -113,8 +113,8 @@ def run_task_eval(
         concurrency: How many attempts are made at the same time. By default 32 for ae.agent, and 1 for a function.
 
     Example:
-        >>> tasks = [ae.Task("port", "Which port does HTTPS use?", must_match="443")]
-        >>> ae.run_task_eval(tasks, lambda task: "Port 443.")["code_pass_rate"]
+        tasks = [ae.Task("port", "Which port does HTTPS use?", must_match="443")]
+        ae.run_task_eval(tasks, lambda task: "Port 443.")["code_pass_rate"]
     """
     if not callable(generate):
         raise InputError("generate is ae.agent(model) or a function of a task.")

@@ -267,8 +267,8 @@ def sweep(
         name: A prefix for the runs' names.
 
     Example:
-        >>> done = ae.sweep("test.jsonl", "sft", "results", early_stop=True)
-        >>> done.recommendation.best
+        done = ae.sweep("test.jsonl", "sft", "results", early_stop=True)
+        done.recommendation.best
     """
     folder = training if isinstance(training, Checkpoint) else Checkpoint(training)
     spec, done = RunSpec(**settings), Sweep(metric=metric)

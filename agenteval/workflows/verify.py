@@ -42,7 +42,7 @@ def verify_tasks(tasks: Suite, *, limit: int | None = None, **settings: Any) -> 
         A row for each task: whether it passes `untouched` and `solved`, whether that is `ok`, and else the `problem`.
 
     Example:
-        >>> ae.verify_tasks("coding").query("not ok")
+        ae.verify_tasks("coding").query("not ok")
     """
     spec = RunSpec(limit=limit, **settings)
     _, listed = ready_tasks(tasks, spec, None)

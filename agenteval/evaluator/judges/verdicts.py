@@ -99,7 +99,18 @@ LABELS = ("pass", "fail", "unknown")
 
 @dataclass(frozen=True)
 class Verdict:
-    "Whether a task was done: `pass`, `fail` or `unknown`, with a score that is clamped to 0..1."
+    """Whether a task was done.
+
+    Args:
+        label: `pass`, `fail` or `unknown`.
+        score: Partial credit, which is clamped to 0..1. By default it is 1 for a pass, and otherwise 0.
+        reason: Why the judge decided so.
+        unreadable: Whether the judge's reply held no verdict that could be read.
+
+    Example:
+        def judge(task, attempt):
+            return ae.Verdict("pass" if "443" in attempt.output else "fail")
+    """
 
     label: str
     score: float | None = None
@@ -117,7 +128,14 @@ class Verdict:
 
 # %% ../../../nbs/evaluator/judges/04_verdicts.ipynb #50a90c2c
 def parse_verdict(text: str) -> Verdict:
-    "The verdict in an outcome judge's reply."
+    """The verdict in an outcome judge's reply. A reply without a readable one gives `unknown`.
+
+    Args:
+        text: The reply, which holds a JSON object with `label`, `score` and `reason`.
+
+    Example:
+        ae.parse_verdict('{"reason": "Both tests pass.", "label": "pass", "score": 1}').label
+    """
     raw = last_object(text, ("label", "score")) or {}
     try:
         return Verdict(raw.get("label", ""), raw.get("score"), _reason(raw))
