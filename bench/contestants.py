@@ -30,19 +30,22 @@ def calls_of(message):
 
 def score_agenteval(folder):
     from agenteval import Equivalence, load_trajectories
+    from agenteval.evaluator.actions.meanings import Meanings
+    from agenteval.evaluator.actions.repo_state import RepoState
     from agenteval.evaluator.rule_check import grade_step
     from agenteval.formats.messages import read_reply
-    from agenteval.formats.validity import toolbox
-    from agenteval.records import Reply, Step
+    from agenteval.formats.validity import check_calls, toolbox
+    from agenteval.records import Reply
 
-    trajectories, rules = load_trajectories(folder / "testset.jsonl"), Equivalence()
+    trajectories, rules, meanings = load_trajectories(folder / "testset.jsonl"), Equivalence(), Meanings()
 
     def work(pairs):
         for trajectory in trajectories:
-            tools = toolbox(trajectory.tools)
+            tools, state = toolbox(trajectory.tools), RepoState(trajectory, meanings)
             for number, place in enumerate(trajectory.positions()):
                 reply = Reply(trajectory.id, number, "", "", message=read_reply(next(pairs)[0], None))
-                grade_step(Step(trajectory, number, place, ""), reply, tools, rules)
+                state.position = place
+                grade_step(state, reply, check_calls(reply.message, False, tools), tools, rules)
 
     return cpu(work, 5, lambda: iter(list(workload.pairs(folder))))
 
@@ -74,16 +77,18 @@ def score_agentevals(folder):
 
 
 def ask_agenteval(folder, url):
-    from agenteval import Dataset, Endpoint
-    from agenteval.inference.collect import collect
-    from agenteval.inference.resume import RunOptions
-    from agenteval.serving.session import Session
-    from agenteval.store.folder import RunFolder
+    from agenteval import Endpoint
+    from agenteval.spec import RunSpec
+    from agenteval.workflows.evaluate import replay_job
+    from agenteval.workflows.pipeline import collect, plan_run
+
+    def work(job):
+        with job.folder.locked():
+            collect(job, *plan_run(job, job.folder.root))
 
     with tempfile.TemporaryDirectory() as root:
-        run, data = RunFolder(Path(root), "bench"), Dataset(folder / "testset.jsonl")
-        model, options = Endpoint("bench", url), RunOptions(concurrency=IN_FLIGHT, overwrite=True)
-        return cpu(lambda _: collect(run, data, model, options, Session(model, run.log_path)), 3)
+        model, spec = Endpoint("bench", url), RunSpec(concurrency=IN_FLIGHT, overwrite=True)
+        return cpu(work, 3, lambda: replay_job(folder / "testset.jsonl", model, Path(root), spec))
 
 
 def ask_aiohttp(folder, url):

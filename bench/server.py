@@ -11,8 +11,7 @@ from aiohttp import web
 
 CALL = {"id": "c", "type": "function", "function": {"name": "Read", "arguments": '{"file_path": "a.py"}'}}
 CHOICE = {"index": 0, "finish_reason": "tool_calls", "message": {"role": "assistant", "tool_calls": [CALL]}}
-USAGE = {"prompt_tokens": 10_000, "completion_tokens": 20, "total_tokens": 10_020}
-ANSWER = {"id": "x", "object": "chat.completion", "created": 0, "model": "bench", "choices": [CHOICE], "usage": USAGE}
+ANSWER = {"id": "x", "object": "chat.completion", "created": 0, "model": "bench", "choices": [CHOICE]}
 served = []
 
 
@@ -20,7 +19,8 @@ async def chat(request):
     started, size = time.perf_counter(), len(await request.read())
     await asyncio.sleep(float(sys.argv[2]))
     served.append((started, time.perf_counter(), size))
-    return web.json_response(ANSWER)
+    usage = {"prompt_tokens": size // 4, "completion_tokens": 20}  # A fixed count would look like cut histories.
+    return web.json_response(ANSWER | {"usage": usage})
 
 
 async def stats(_):

@@ -17,6 +17,7 @@ from .actions.policies import POLICIES, policy_steps
 from .actions.repo_state import RepoState
 from .actions.similarity import LEVELS, Similarity, bare_score, step_similarity
 from .equivalence import Equivalence, same
+from .mistakes.finder import also_made
 from .samples import StepSample
 from .scorer import Scorer, Section
 from ..formats.messages import Call
@@ -106,12 +107,16 @@ class ActionScore(Scorer):
         if not (step.reply and step.has_reference):
             return Score(values, status="unjudged")
         found = action_similarity(step, state)
+        for mistake in step.mistakes:
+            if found.score and not also_made(mistake, step.reference_mistakes):
+                found = Similarity(0, f"a mistake: {mistake.reason}")
         values |= {"action_score": round(found.score, 4), "action_level": found.level}
         if state is not self._state:
             self._state, self._policies = state, dict(policy_steps(state))
         reference = state.actions(state.position)
         for name, actions in zip(POLICIES, self._policies[state.position], strict=True):
-            values[name] = round(float(bare_score(actions, reference, state)), 4)
+            score = bare_score(actions, reference, state)
+            values[name] = round(float(score), 4) if score else 0.0
         return Score(values, one_line(found.reason, 200))
 
     def summarize(self, section: Section) -> None:

@@ -12,12 +12,14 @@ from .action_score import ActionScore
 from .checks import own_scorers
 from .code_checks import CodeChecks
 from .likelihood import Likelihood
+from .mistake_rate import Mistakes
 from .rules import RuleCheck
 from .scorer import Provides, Scorer
 
 # %% ../../nbs/evaluator/18_registry.ipynb #55ab783c
 BUILT_IN: list[type[Scorer]] = [
     RuleCheck,
+    Mistakes,
     ActionScore,
     CodeChecks,
     Likelihood,

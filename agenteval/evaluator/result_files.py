@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from .rule_check import StepResult
-from .table import Frames, plain_rows, value_types
+from .table import Frames, plain_columns, plain_rows, value_types
 from ..store.files import write_lines
 from ..store.manifest import Declaration
 
@@ -21,6 +22,11 @@ from ..store.manifest import Declaration
 Files = dict[str, Any]
 _PLACE = ["trajectory_id", "step"]
 _OF_THE_REPLY = "status truncated trimmed prompt_tokens completion_tokens cached_tokens latency".split()
+
+
+def _lines(table: pd.DataFrame) -> Iterator[msgspec.Struct]:
+    "The rows as structs, which are quicker to make than dicts and give the same JSON."
+    return map(msgspec.defstruct("Line", list(table.columns), gc=False), *plain_columns(table))
 
 
 def _rule_files(steps: pd.DataFrame) -> Files:
@@ -33,11 +39,11 @@ def _rule_files(steps: pd.DataFrame) -> Files:
     ]
     actions = steps[[*_PLACE, "key", "reference_status", "action_score", "action_level"]]
     return {
-        "rule_check_results.jsonl": plain_rows(results[scored]),
-        "unscored_steps.jsonl": plain_rows(results[~scored]),
+        "rule_check_results.jsonl": _lines(results[scored]),
+        "unscored_steps.jsonl": _lines(results[~scored]),
         "invalid_tools.jsonl": (one for one in faults if one["reasons"] != ["schema_violation"]),
         "schema_violations.jsonl": (one for one in faults if one["reasons"] == ["schema_violation"]),
-        "action_results.jsonl": plain_rows(actions.assign(action_reason=steps["action.reason"])),
+        "action_results.jsonl": _lines(actions.assign(action_reason=steps["action.reason"])),
     }
 
 # %% ../../nbs/evaluator/19_result_files.ipynb #9beaffc3

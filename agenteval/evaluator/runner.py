@@ -40,7 +40,7 @@ def safely(scorer: Scorer, sample: Sample, checked: Values) -> Score:
     try:
         said = scorer.score(sample)
         score = said if type(said) is Score else Score(said)
-        given = score.values if isinstance(score.values, dict | Mapping) else {checked.names[0]: score.values}
+        given = score.values if isinstance(score.values, (dict, Mapping)) else {checked.names[0]: score.values}
         return Score(checked(given), score.reason and storable(text_of(score.reason)), score.status)
     except SettingError:
         raise

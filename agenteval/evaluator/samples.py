@@ -16,8 +16,11 @@ from typing import Any
 from msgspec import Struct
 
 from ..errors import excerpt
-from .actions.meanings import Meanings
+from .actions.calls import call_actions
+from .actions.meanings import Action, Meanings
 from .actions.repo_state import RepoState
+from .mistakes.finder import EXCUSABLE, also_made, find_mistakes
+from .mistakes.history import Finding, History
 from .quoting import quote_message
 from ..formats.messages import Call, text_of
 from ..formats.validity import Checked, Tool, check_calls, toolbox
@@ -34,6 +37,7 @@ class Context:
     def __init__(self, trajectory: Trajectory, meanings: Meanings, has_reference: bool, run: StoredRun | None) -> None:
         self.trajectory, self.has_reference, self.run = trajectory, has_reference, run
         self.repo_state = RepoState(trajectory, meanings)
+        self.past = History(self.repo_state)
 
     @cached_property
     def toolbox(self) -> dict[str, Tool]:
@@ -134,6 +138,23 @@ class StepSample(Sample, frozen=True, eq=False):
         self.context.repo_state.position = self.source.position
         return self.context.repo_state
 
+    @cached_property
+    def actions(self) -> list[list[Action]]:
+        "What each of the reply's calls does."
+        return [call_actions(one.call, self.context.repo_state.meanings) for one in self.checked]
+
+    @cached_property
+    def mistakes(self) -> list[Finding]:
+        return _mistakes(self)
+
+    @cached_property
+    def reference_mistakes(self) -> list[Finding]:
+        "Those of the reference's own step."
+        reference, state = self.source.reference, self.repo_state
+        checked = check_calls(reference, False, self.toolbox)
+        actions = [call_actions(one.call, state.meanings) for one in checked]
+        return find_mistakes(reference.content, checked, actions, self.context.past, self.toolbox)
+
     @property
     def likelihood(self) -> Forced | None:
         return self.context.likelihoods.get(self.key)
@@ -148,6 +169,16 @@ class StepSample(Sample, frozen=True, eq=False):
     def __repr__(self) -> str:
         head = f"{excerpt(self.trajectory_id)}, step {self.step}, after {self.source.position} messages"
         return f"{head}\n  reply:     {_brief(self.reply)}\n  reference: {_brief(self.reference)}"
+
+# %% ../../nbs/evaluator/01_samples.ipynb #359cb2cb
+def _mistakes(step: StepSample) -> list[Finding]:
+    if step.reply is None:
+        return []
+    step.context.repo_state.position = step.source.position
+    found = find_mistakes(step.reply.content, step.checked, step.actions, step.context.past, step.context.toolbox)
+    if not found or not step.has_reference:
+        return found
+    return [one for one in found if not (one.kind in EXCUSABLE and also_made(one, step.reference_mistakes))]
 
 # %% ../../nbs/evaluator/01_samples.ipynb #ac5e2016
 def step_sample(context: Context, step: Step, completion: Reply | None) -> StepSample:

@@ -114,7 +114,7 @@ def identity(name: str, declared: Declaration) -> str:
 # %% ../../nbs/evaluator/02_scorer.ipynb #0fbd1f68
 def full_metrics(name: str, declared: Declaration) -> list[Metric]:
     "A scorer's metrics, with what they leave open filled in."
-    before = "" if declared.section in ("rule_check", "checks", "tasks") else f"{declared.section}."
+    before = "" if declared.section in ("rule_check", "mistakes", "checks", "tasks") else f"{declared.section}."
     owner: dict[str, Any] = {"scorer": name, "section": declared.section, "scored_by": declared.scored_by}
     return [
         replace(

@@ -108,20 +108,20 @@ Found = Iterator[tuple[str, Trajectory]]
 def deduplicated(found: Found, notes: Notes) -> Found:
     "The trajectories in their order, with each step once."
     with tempfile.TemporaryFile(buffering=2**18) as spool:
-        cards = []
+        cards, sizes = [], []
         for where, one in found:
-            spool.write(encode(one) + b"\n")
+            sizes.append(spool.write(encode(one)))
             opens_with_call = bool(one.messages[one.positions()[0]].tool_calls)
             cards.append(_Card(where, one.group or one.id, list(marks(one)), opens_with_call, one.chosen()))
         families = _share_out(cards)
         decode = msgspec.json.Decoder(Trajectory).decode
         spool.seek(0)
-        for card, line in zip(cards, spool, strict=True):
+        for card, stored in zip(cards, map(spool.read, sizes), strict=True):
             if card.lost:
                 notes[Note("duplicate_steps")] += card.lost
                 notes[Note("forks" if card.steps else "duplicate_trajectories")] += 1
             if card.steps or not card.lost:
-                one = decode(line)
+                one = decode(stored)
                 if card.lost:
                     one.steps = card.steps
                 if (group := families.root(card.group)) != card.group:

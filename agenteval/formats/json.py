@@ -7,6 +7,7 @@ __all__ = ['MAX_DEPTH', 'MAX_LINE', 'MAX_DOCUMENT', 'loads', 'without_nulls', 'R
            'column_name', 'with_keys']
 
 # %% ../../nbs/formats/01_json.ipynb #1e998971
+import gc
 import gzip
 import re
 import zlib
@@ -28,13 +29,12 @@ MAX_DEPTH = 100
 
 
 def _too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(MAX_DEPTH):
-        children = (node.values() if type(node) is dict else node for node in level)
-        level = [child for group in children for child in group if type(child) is dict or type(child) is list]
+        level = gc.get_referents(*level)  # What these lists and dicts hold, found without a loop in Python.
         if not level:
             return False
-    return True
+    return any(isinstance(node, dict | list) for node in level)
 
 # %% ../../nbs/formats/01_json.ipynb #68374146
 def _explained(error: msgspec.DecodeError, text: bytes) -> str:
@@ -75,7 +75,7 @@ def loads(text: bytes, notes: Notes | None = None) -> Any:
             value = _decode(text)
         except msgspec.DecodeError:
             value = _mended(text, notes)
-        if len(text) < 2 * MAX_DEPTH or text.count(b"{") + text.count(b"[") <= MAX_DEPTH or not _too_deep(value):
+        if len(text) < 2 * MAX_DEPTH or not _too_deep(value):
             return value
     except RecursionError:
         pass

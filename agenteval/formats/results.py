@@ -47,4 +47,7 @@ def went_wrong(call: Any, result: Message) -> str | None:
 # %% ../../nbs/formats/08_results.ipynb #123b8e90
 def reference_status(messages: list[Message], position: int) -> str:
     "`ok`, or how a call of the step at `position` went wrong."
-    return next(filter(None, (went_wrong(*pair) for pair in results_of(messages, position))), "ok")
+    for call, result in results_of(messages, position):
+        if status := went_wrong(call, result):
+            return status
+    return "ok"

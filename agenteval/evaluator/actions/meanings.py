@@ -45,10 +45,12 @@ class Action(Struct, gc=False, frozen=True):
     arguments: dict[str, Any] | None = None
     destructive: bool = False
     worth: float = 1.0
+    end: str = ""
+    unread: bool = False
 
 # %% ../../../nbs/evaluator/actions/02_meanings.ipynb #c9bcd977
 _ToolKind = Literal[
-    "read", "search", "list", "edit", "write", "patch", "shell", "plan", "delegate", "ask", "finish", "other"
+    "read", "search", "list", "edit", "write", "patch", "shell", "script", "plan", "delegate", "ask", "finish", "other"
 ]
 
 
@@ -119,8 +121,16 @@ def leading(words: Sequence[str], known: Container[str]) -> int:
     return next((count for count in (3, 2, 1) if count <= len(words) and " ".join(words[:count]) in known), 0)
 
 # %% ../../../nbs/evaluator/actions/02_meanings.ipynb #88944ec3
+_DRIVE = re.compile(r"([A-Za-z]):(?:[\\/]|$)")
+_BACKSLASHED = re.compile(r"[\w.-]+(?:\\[\w.-]+)+")
+
+
 @lru_cache(4096)
 def plain_path(path: str, folder: str = ".") -> str:
+    if drive := _DRIVE.match(path):
+        path = f"/{drive[1].lower()}/" + path[drive.end() :].replace("\\", "/")
+    elif "\\" in path and _BACKSLASHED.fullmatch(path):
+        path = path.replace("\\", "/")
     return posixpath.normpath(posixpath.join(folder, path))
 
 # %% ../../../nbs/evaluator/actions/02_meanings.ipynb #4b8aad9e
