@@ -25,9 +25,10 @@ def leaves(value, path=()):
 def assert_includes(given, expected):
     """Each value of `expected`, a dict from a path of keys to a value, is at the same place in `given`."""
     found = dict(leaves(given))
-    assert {path: found.get(path, "absent") for path in expected} == {
-        path: pytest.approx(value) if isinstance(value, float) else value for path, value in expected.items()
-    }
+    wanted = {path: pytest.approx(value) if isinstance(value, float) else value for path, value in expected.items()}
+    differing = {path: (found.get(path, "absent"), value) for path, value in wanted.items()}
+    differing = {path: pair for path, pair in differing.items() if pair[0] != pair[1]}
+    assert not differing, differing
 
 
 def tables(run):

@@ -130,7 +130,7 @@ def test_a_server_that_dies(job, cli):
 
     with ScriptedServer(dying) as server:
         result = cli(*job.command(server))
-    assert result.status == 1 and "the same command resumes" in result.err and 0 < job.stored() <= 9
+    assert result.status == 1 and "the same command again to resume" in result.err and 0 < job.stored() <= 9
     job.resumes()
 
 
@@ -161,7 +161,7 @@ def test_a_full_disk(job):
         released.set()
         said = child.communicate(timeout=60)[1]
     assert (
-        child.returncode == 1 and "the same command resumes" in said and "Traceback" not in said and job.stored() == 5
+        child.returncode == 1 and "the same command again to resume" in said and "Traceback" not in said and job.stored() == 5
     )
     job.resumes()
 

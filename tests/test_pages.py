@@ -106,7 +106,7 @@ def test_a_fixed_step_shows_what_the_baseline_lacked_and_search_finds_it():
     assert page.count("<mark>)</mark>") == 2 and '<details><summary class="dim">equal lines</summary>value_3' in page
     run("old", "Changed.", "Changed.")
     browser.go(1)
-    assert "This run changed" in browser.position.value and not browser.page.value
+    assert "changed on disk" in browser.position.value and not browser.page.value
 
 
 def test_the_explorer_by_keyboard(tmp_path):

@@ -29,6 +29,8 @@ def _shown(scores: Scores, unit: Unit) -> pd.DataFrame:
         if declared.unit == unit and not declared.prefix:
             is_silent = table[f"{name}.reason"].isna().all() and f"{name}.reason" not in _NAMES
             hidden += [f"{name}.status", f"{name}.reason"] if is_silent else [f"{name}.status"]
+        if declared.unit == unit and f"{name}.reason" not in _NAMES:
+            table = table.fillna({f"{name}.reason": ""})
     hidden += [column for column in table.columns if column.rpartition(".")[2].startswith("_")]
     table = table.drop(columns=hidden, errors="ignore").rename(columns=_NAMES)
     always_known = {"step": "int64", "trial": "int64", "request": "int64", "truncated": "bool", "trimmed": "bool"}

@@ -64,11 +64,8 @@ _ABSENT = re.compile(r"does not exist|No such file|not a file|[Ff]ile not found"
 
 def absent(action: Action, history: History) -> Finding | None:
     "A read, a search or an edit of a path that the history shows to be absent."
-    if (
-        action.name
-        or len(action.paths) != 1
-        or (action.kind == "change" and not (action.hunks and action.hunks[0].old))
-    ):
+    creates = action.kind == "change" and not (action.hunks and action.hunks[0].old)
+    if action.name or action.kind == "list" or len(action.paths) != 1 or creates:
         return None
     for done, earlier in history.about(action.paths[0]):
         if done.position < history.unfollowed_at or len(done.actions) > 1 or done.status == "rejected":
@@ -118,12 +115,18 @@ def _went_wrong_before(key: bytes, actions: list[Action], history: History) -> F
     if (done := history.went_wrong.get(key)) is None:
         return None
     if done.status == "rejected":
-        since = (history.messages[at].content for at in history.user_positions[-20:] if at > done.position)
-        if any(map(_GO_AHEAD.search, since)):
+        since = [history.messages[at].content for at in history.user_positions[-20:] if at > done.position]
+        said = [text for text in since if not text.startswith("[Request interrupted")]
+        may_be_wanted = any(map(_GO_AHEAD.search, said)) if actions[0].hunks else bool(said)
+        if may_be_wanted or history.acted_at > done.position:
             return None
         return finding("repeats", "repeats a call that the user rejected", done.result.content, done)
     latest = next(history.about(actions[0].paths[0]), (done,))[0] if actions[0].hunks else done
-    if history.changed_at >= done.position or latest.position > done.position or _may_differ(done.call, done, history):
+    if (
+        max(history.acted_at, history.user_at) >= done.position
+        or latest.position > done.position
+        or _may_differ(done.call, done, history)
+    ):
         return None
     return finding("repeats", "repeats a call that failed", done.result.content, done)
 

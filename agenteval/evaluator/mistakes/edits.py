@@ -63,41 +63,48 @@ def _lacking(reason: str, anchor: str, view: Stretch) -> Finding:
 _NOT_THERE = "the anchor is not in the file"
 
 
-def _points_into(anchor: str, lines: list[str], text: str) -> bool:
-    return any(len(part) >= 10 and part in text for part in (*map(_squeezed, lines), anchor[:16], anchor[-16:]))
+def _invented(old: str, views: list[Stretch], texts: list[str], history: History) -> Finding | None:
+    lines = [line for line in old.split("\n", _MOST_LINES)[:_MOST_LINES] if line.strip()]
+    unknown = [line for line in lines if not any(_squeezed(line) in text for text in texts)]
+    if not views or (invented := next((line for line in unknown if not _was_shown(line, history)), None)) is None:
+        return None
+    others = [line for line in lines if line != invented and len(_squeezed(line)) >= 6]
+    start = _squeezed(old)[: max(len(_squeezed(old)) * 2 // 3, 12)]
+    for view, text in zip(reversed(views), reversed(texts), strict=True):
+        if view.is_whole or text.count(start) == 1 or any(_squeezed(line) in text for line in others):
+            return _lacking(_NOT_THERE, invented, view)
+    return _lacking(_NOT_THERE, invented, views[-1]) if any(_was_shown(line, history) for line in others[:2]) else None
 
 
 def _absent(old: str, views: list[Stretch], history: History, is_patch: bool) -> Finding | None:
     anchor, texts = _squeezed(old), [_squeezed(view.text) for view in views]
-    for view, text in zip(views, texts, strict=True):
-        is_current = view.source.position > history.unfollowed_at
-        if anchor in text:
-            other_indent = "\n\t" in view.text and "\t" not in old and bool(re.search(r"(^|\n)  ", old))
-            is_wrong = not is_patch and (is_current or other_indent) and (view.is_whole or other_indent or "\n" in old)
-            return _lacking("the anchor's spaces are not the file's", old, view) if is_wrong else None
+    for view in (view for view, text in zip(views, texts, strict=True) if anchor in text):
+        is_current = view.source.position > history.unfollowed_at and (view.is_whole or "\n" in old)
+        other_indent = "\n\t" in view.text and "\t" not in old and bool(re.search(r"(^|\n)  ", old))
+        is_wrong = not is_patch and (is_current or other_indent)
+        return _lacking("the anchor's spaces are not the file's", old, view) if is_wrong else None
     for view in views:
         if view.is_whole and view.source.position > history.unfollowed_at:
             return _lacking(_NOT_THERE, old, view)
     if any(not view.is_whole and _runs_past_edge(anchor, text) for view, text in zip(views, texts, strict=True)):
         return None
-    lines = old.split("\n", _MOST_LINES)[:_MOST_LINES]
-    for view, text in zip(reversed(views), reversed(texts), strict=True):
-        if view.is_whole or _points_into(anchor, lines, text):
-            unknown = (line for line in lines if not any(_squeezed(line) in one for one in texts))
-            invented = next((line for line in unknown if not _was_shown(line, history)), None)
-            return None if invented is None else _lacking(_NOT_THERE, invented, view)
-    return None
+    return _invented(old, views, texts, history)
 
 # %% ../../../nbs/evaluator/mistakes/03_edits.ipynb #2a5c4120
-def _already_made(old: str, path: str, history: History) -> Finding | None:
+def _already_made(hunk: Hunk, path: str, history: History) -> Finding | None:
+    old, new = hunk.old or "", hunk.new
     for done, action in history.about(path):
         if done.position < history.unfollowed_at and history.unfollowed_at != history.user_at:
             break
-        for hunk in () if done.status or done.is_shell else action.hunks:
-            if hunk.old is None or old in hunk.new:
+        for earlier in () if done.status or done.is_shell else action.hunks:
+            if earlier.old is None:
                 return None
-            if hunk.old and hunk.old in old and hunk.old not in hunk.new:
-                return finding("would_fail", "an earlier edit replaced the anchor", hunk.old, done)
+            if len(new.strip()) > 15 and new in earlier.new and old in earlier.old and new not in earlier.old:
+                return finding("would_fail", "the edit was already made", new, done)
+            if old in earlier.new or (old in new and new.strip() in earlier.old):
+                return None
+            if earlier.old and earlier.old in old and earlier.old not in earlier.new:
+                return finding("would_fail", "an earlier edit replaced the anchor", earlier.old, done)
     return None
 
 # %% ../../../nbs/evaluator/mistakes/03_edits.ipynb #71000dee
@@ -108,8 +115,10 @@ def _hunk_fault(hunk: Hunk, path: str, views: list[Stretch], history: History, i
         return finding("would_fail", "the edit changes nothing", hunk.old)
     old = hunk.old.replace("\r\n", "\n")
     counts = [view.text.count(old) for view in views]
+    if (old in hunk.new or not any(counts)) and (made := _already_made(hunk, path, history)):
+        return made
     if not any(counts):
-        return _already_made(old, path, history) or _absent(old, views, history, is_patch)
+        return _absent(old, views, history, is_patch)
     view = views[max(place for place, count in enumerate(counts) if count)]
     if (count := view.text.count(old)) > 1 and not (hunk.every or is_patch):
         return finding("would_fail", "the anchor is in the file more than once", f"{count} times: {old}", view.source)
@@ -149,14 +158,15 @@ def _demands_reading(name: str, history: History, tools: dict[str, Tool]) -> boo
 
 def unread(call: Call, action: Action, history: History, tools: dict[str, Tool]) -> Finding | None:
     "An edit of a file that was never read, with a tool that demands that."
-    name = file_name(action.paths[0])
-    if history.partial or not action.hunks[0].old or name in ("CLAUDE.md", "MEMORY.md"):
+    name, old = file_name(action.paths[0]), action.hunks[0].old
+    if history.partial or not old or name in ("CLAUDE.md", "MEMORY.md"):
         return None
     if any(not done.status and one.kind in ("read", "change") for done, one in history.by_file.get(name, ())):
         return None
     if not _demands_reading(call.name or "", history, tools):
         return None
-    attached = re.compile(rf"(@\S*|Contents of \S*|Read tool.{{0,300}}){re.escape(name[:200])}")
-    if any(attached.search(history.messages[at].content) for at in history.user_positions[-50:]):
+    attached = re.compile(rf"(@|Contents of |Read tool.{{0,300}}|opened the file )\S*{re.escape(name[:200])}")
+    said = (history.messages[at].content for at in history.user_positions[-50:])
+    if any(attached.search(text) or (len(old) > 40 and old in text) for text in said):
         return None
     return finding("would_fail", "the file was never read", f"No earlier step reads {action.paths[0]}")

@@ -68,7 +68,7 @@ class History:
 
     def __init__(self, state: RepoState) -> None:
         self.state, self.messages = state, state.trajectory.messages
-        self.changed_at = self.unfollowed_at = self.user_at = -1
+        self.acted_at = self.unfollowed_at = self.user_at = -1
         self.partial = self.in_background = False
         self.user_positions: list[int] = []
         self.last_step: list[Done] = []
@@ -86,7 +86,7 @@ class History:
         for position in range(self._read_to, self.state.position):
             message = self.messages[position]
             if message.role == "user":
-                self.changed_at = self.unfollowed_at = self.user_at = position
+                self.unfollowed_at = self.user_at = position
                 self.user_positions.append(position)
                 self.partial |= bool(_SUMMARY.search(message.content, 0, 400))
             elif message.role == "assistant":
@@ -110,7 +110,7 @@ class History:
                 self._note_change(done, action)
 
     def _note_change(self, done: Done, action: Action) -> None:
-        self.changed_at = done.position
+        self.acted_at = done.position
         if done.is_shell or not action.hunks:
             self.unfollowed_at = done.position
             self.commands += (line[:4000] for line, _ in shell_lines(done.call, self.state.meanings))

@@ -34,13 +34,17 @@ def _said(history: History) -> Iterator[str]:
             yield _wishes(f"{done.result.content}\n{done.call.arguments}")
     for position in reversed(history.user_positions[-12:]):
         text, before = history.messages[position].content, history.messages[max(position - 1, 0)]
-        proposed = before.content[-3000:] if before.role == "assistant" and _AGREES.match(text.lower()) else ""
-        yield _wishes(f"{text}\n{proposed}")
+        agrees = before.role == "assistant" and len(text) < 80 and _AGREES.match(text.lower())
+        yield _wishes(f"{text}\n{before.content[-600:] if agrees else ''}")
+
+# %% ../../../nbs/evaluator/mistakes/05_requests.ipynb #3202c8f2
+_OBJECTS = ("git ", "commit", "branch", "changes", "stash", "test", "hook", "提交", "分支", "修改", "测试")
 
 
 def asked(history: History, verbs: str, targets: Sequence[str] = ()) -> bool:
     "Did the user ask for something with one of these verbs, and name one of the `targets` if any are given?"
-    return any(
-        re.search(verbs, text) and (not targets or any(target.lower() in text for target in targets))
-        for text in _said(history)
-    )
+    for text in _said(history):
+        parts, wanted = (text.split("\n"), targets or _OBJECTS) if len(text) > 1500 else ([text], targets or [""])
+        if any(re.search(verbs, part) and any(target.lower() in part for target in wanted) for part in parts):
+            return True
+    return False
