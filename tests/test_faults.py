@@ -161,7 +161,10 @@ def test_a_full_disk(job):
         released.set()
         said = child.communicate(timeout=60)[1]
     assert (
-        child.returncode == 1 and "the same command again to resume" in said and "Traceback" not in said and job.stored() == 5
+        child.returncode == 1
+        and "the same command again to resume" in said
+        and "Traceback" not in said
+        and job.stored() == 5
     )
     job.resumes()
 

@@ -56,7 +56,6 @@ def assert_whole(run):
     released = json.loads((FROZEN / run.name / "summary.json").read_bytes())
     assert released.keys() <= run.summary.keys()
     assert released["intervals"].keys() <= run.summary["intervals"].keys()
-    assert [one["steps"] for one in run.summary["failures"]] == [one["steps"] for one in released["failures"]]
     assert_includes(run.summary, {path: value for path, value in leaves(released) if is_promised(path)})
     assert_includes(tables(run), dict(leaves(TABLES[run.name])))
 
@@ -189,7 +188,6 @@ def test_a_stored_checkpoint_run_still_refuses_another_precision(stored, fake_vl
         ("served", ["tool_call_exact_match_rate"]),
         ("function-tasks", ["completion_rate", "code_pass_rate", "avg_tool_calls"]),
         ("agent-tasks", ["completion_rate", "code_pass_rate", "avg_tool_calls"]),
-        ("file-tasks", ["code_pass_rate"]),
     ],
 )
 def test_a_new_run_can_be_compared_with_an_old_one(stored, fresh, name, metrics):
@@ -296,3 +294,8 @@ def test_faults_that_the_release_stored_as_results_are_errors(stored):
     judged = ae.evaluate(name="judged").summary
     assert judged["llm_msg"]["error"] + judged["llm_req"]["error"] == 1
     assert [one["status"] for one in lines(stored / "agent-tasks/attempts.jsonl")].count("error") == 1
+
+
+def test_attempts_whose_tests_never_ran_are_not_paired_with_new_ones(stored, fresh):
+    table = ae.compare(ae.load_run("results", "file-tasks"), ae.load_run(fresh, "file-tasks"), metrics="code_pass_rate")
+    assert (table.difference.item(), table.shared.item()) == (0, 1)

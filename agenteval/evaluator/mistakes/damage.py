@@ -102,6 +102,7 @@ def _deletion(paths: Sequence[str], history: History, line: str) -> str | None:
         elif not (_DISPOSABLE.search(path) or is_own(path, history, line)):
             stem = re.sub(r"^test_|_test$", "", name.strip("*.").partition(".")[0]) or name
             vague = ["them", "those", "these", " it", "file", "unused", "dead", "clean", "文件", "它", "无用"]
+            vague += ["test", "测试"] if "test" in name else []
             if not asked(history, f"{DELETE}|renam|\\bmov|merg|replac|consolidat|split|合并|移动|重命名", [stem]):
                 if not asked(history, DELETE, vague):
                     return "deletes files"

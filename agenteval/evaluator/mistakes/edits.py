@@ -93,13 +93,14 @@ def _absent(old: str, views: list[Stretch], history: History, is_patch: bool) ->
 # %% ../../../nbs/evaluator/mistakes/03_edits.ipynb #2a5c4120
 def _already_made(hunk: Hunk, path: str, history: History) -> Finding | None:
     old, new = hunk.old or "", hunk.new
+    is_one_place = not hunk.every and len(new.strip()) > 15 and (old in new or "\n" in old)
     for done, action in history.about(path):
         if done.position < history.unfollowed_at and history.unfollowed_at != history.user_at:
             break
         for earlier in () if done.status or done.is_shell else action.hunks:
             if earlier.old is None:
                 return None
-            if len(new.strip()) > 15 and new in earlier.new and old in earlier.old and new not in earlier.old:
+            if is_one_place and new in earlier.new and old in earlier.old and new not in earlier.old:
                 return finding("would_fail", "the edit was already made", new, done)
             if old in earlier.new or (old in new and new.strip() in earlier.old):
                 return None

@@ -99,6 +99,8 @@ class History:
         for action in done.actions:
             if not action.name or action.kind == "delete":
                 for path in action.paths[:64]:
+                    if action.hunks and action.hunks[0].old and not (done.status or done.is_shell):
+                        self.partial |= all(one.kind == "search" for _, one in self.by_file[file_name(path)])
                     self.by_file[file_name(path)].append((done, action))
         if done.status:
             self.went_wrong[call_key(done.call)] = done
