@@ -15,6 +15,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 import agenteval as ae
+from agenteval.evaluator.actions.policies import GENERIC_ANSWER
 
 
 def calls_of(message):
@@ -32,7 +33,8 @@ def scored(data, control, **options):
     """The run of a control. It gets each step's history and its reference's calls."""
     rows = []
     for trajectory in ae.load_trajectories(data):
-        for step, place in enumerate(trajectory.positions()):
+        for step in trajectory.chosen():
+            place = trajectory.positions()[step]
             if (said := control(trajectory.messages[:place], calls_of(trajectory.messages[place]))) is not None:
                 rows.append({"trajectory_id": trajectory.id, "step": step, "message": as_message(said)})
     return ae.evaluate(data, ae.Predictions(rows), output_dir=None, **options)
@@ -85,7 +87,7 @@ def everything(history, _):
 
 
 POLICIES = {
-    "always answer": lambda history, _: "Done.",
+    "always answer": lambda history, _: GENERIC_ANSWER,
     "repeat the last step": repeat,
     "read the last file again": read_again,
     "always run the linter": lint,
@@ -107,7 +109,7 @@ def switching(data):
     """The policy that picks the best of the others for each situation. Gives its score when the choice is made on the
     very steps that it is scored on, and when it is made on the other trajectories."""
     trajectories = ae.load_trajectories(data)
-    places = [(one.id, situation(one.messages[:place])) for one in trajectories for place in one.positions()]
+    places = [(one.id, situation(one.messages[: one.positions()[n]])) for one in trajectories for n in one.chosen()]
     totals = defaultdict(Counter)
     for name, policy in POLICIES.items():
         for place, score in zip(places, scored(data, policy).steps.action_score, strict=True):

@@ -297,7 +297,7 @@ def test_the_ceiling_stays_out_of_the_ranking(cli):
         {
             "trajectory_id": one.id,
             "step": number,
-            "message": {"content": "Done.", "tool_calls": one.messages[at].tool_calls},
+            "message": {"content": one.messages[at].content, "tool_calls": one.messages[at].tool_calls},
         }
         for one in ae.load_trajectories(DEMO)[:5]
         for number, at in enumerate(one.positions())

@@ -39,9 +39,10 @@ def runs(tmp_path):
     [
         ({}, [1, 3, 4]),
         ({"show": "broke"}, [1]),
-        ({"show": "fixed"}, [2]),
+        ({"show": "fixed"}, []),
+        ({"show": "now the same"}, [2]),
         ({"outcome": "invalid_call"}, [1]),
-        ({"show": "all", "tool": "Read"}, [1, 2, 0]),
+        ({"show": "all", "tool": "Read"}, [1, 0, 2]),
         ({"show": "all", "metric": "llm_msg.action_validity", "score": (-float("inf"), 2)}, [3, 4, 5]),
         ({"text": "X = 1"}, [3, 4]),
         ({"trajectory": "no such"}, []),
@@ -57,8 +58,11 @@ def test_filters(runs, settings, steps):
 def test_a_fixed_step_is_grouped_under_the_cause_that_it_had_in_the_baseline(runs):
     old, new = runs
     browser = ae.explore(new, old)._browser
+    browser.controls["show"].value = "now the same"
+    assert browser.causes.options[1:] == ((f"was: {old.steps.cause[2]}, 1 step", f"was: {old.steps.cause[2]}"),)
+    browser = ae.explore(old, new)._browser
     browser.controls["show"].value = "fixed"
-    assert browser.causes.options[1:] == ((f"fixed: {old.steps.cause[2]}, 1 step", f"fixed: {old.steps.cause[2]}"),)
+    assert [cause for _, cause in browser.causes.options[1:]] == [f"fixed: would fail: {new.steps.cause[1]}"]
 
 
 def test_an_export_replays_just_the_selected_steps():

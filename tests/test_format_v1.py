@@ -25,6 +25,13 @@ def test_a_replay_keeps_its_replies_scores_and_verdicts(regraded):
     assert list(run.steps["llm_msg.action_validity"]) == list(run.requests["llm_req.efficiency"]) == [4] * 6
 
 
+def test_a_stored_run_gets_its_mistakes_with_no_request():
+    run = ae.load_run("results", "scripted")
+    assert list(run.steps.mistakes[2:4]) == [[], ["would_fail"]] and set(run.mistakes.kind) == {"would_fail"}
+    low, high = run.summary["intervals"]["mistakes.mistake_rate"]
+    assert low < run["mistake_rate"] < high and run["failures"][0]["group"] == "mistake"
+
+
 def test_own_checks_and_missing_steps_are_kept():
     assert ae.load_run("results", "scripted").steps.speaks.sum() == 6
     assert list(ae.load_run("results", "imported").steps.status) == ["scored"] + ["missing"] * 5

@@ -47,6 +47,8 @@ def is_promised(path):
     """Must this place in a summary keep its value? Wording, versions and the method of intervals may change."""
     if path[0] in ("format_version", "failures", "warnings", "intervals") or path[:2] == ("versions", "agenteval"):
         return False
+    if path == ("outcome", "judge", "id"):  # A hash of the function, which the upgrade may renew.
+        return False
     if path[0] == "metrics":
         return path[2] in ("name", "bounds", "higher_is_better", "is_rate", "untrusted")
     return path[:2] != ("origin", "warnings") and not str(path[-1]).endswith(("_low", "_high"))

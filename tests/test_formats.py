@@ -31,8 +31,8 @@ def steps_of(trajectories):
 @pytest.mark.parametrize(
     ("name", "steps", "calls"),
     [
-        ("claude-code", 423, 398),
-        ("opus-testset.jsonl", 403, 375),
+        ("claude-code", 422, 398),
+        ("opus-testset.jsonl", 402, 375),  # One more assistant message is empty.
         ("formats/codex-rollout.jsonl", 21, 18),
         ("formats/anthropic-messages.jsonl", 2, 5),
         ("formats/sharegpt.json", 198, 44),  # One conversation of two steps is in it twice.

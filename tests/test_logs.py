@@ -19,7 +19,7 @@ COUNTS = {
     "claude-code-glued.jsonl": (7, 5),
     "litellm-requests": (6, 6),
     "calls-in-text.json": (4, 4),
-    "llamafactory-v1.jsonl": (112, 68),
+    "llamafactory-v1.jsonl": (111, 68),  # One more assistant message is empty.
     "swe-agent.traj": (5, 5),
     "mini-swe-agent.traj.json": (10, 10),
     "openhands.json": (5, 4),

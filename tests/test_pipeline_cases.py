@@ -132,7 +132,7 @@ def counting(tokens):
 
 
 def trained_on_the_test_set():
-    ae.mine(ae.load_run("results", "weak"), "mined.jsonl")
+    ae.mine(ae.load_run("results", "weak"), "mined.jsonl", levels=["different"])
     return replay("tainted", 30, LONG)
 
 
@@ -189,14 +189,18 @@ def test_a_server_that_counts_every_token_blocks_nothing():
 
 
 def test_mining_another_test_set_blocks_nothing():
-    ae.mine(replay("on-training-data", 0, [trajectory(f"train-{n}", RIGHT) for n in range(3)]), "mined.jsonl")
+    ae.mine(
+        replay("on-training-data", 0, [trajectory(f"train-{n}", RIGHT) for n in range(3)]),
+        "mined.jsonl",
+        levels=["different"],
+    )
     assert ae.recommend(replay("strong", 30), replay("weak", 0)).excluded == {}
 
 
 @pytest.mark.parametrize("fault", [None, "contamination", "history_cut"])
 def test_an_unfit_leader_drops_no_run(fake_vllm, fault):
     if fault == "contamination":
-        ae.mine(replay("earlier", 0), "mined.jsonl")
+        ae.mine(replay("earlier", 0), "mined.jsonl", levels=["different"])
     train(1, reply="b")
     train(2, reply="a", prompt_tokens="4096" if fault == "history_cut" else "")
     done = ae.sweep(DATA, "sft", early_stop=True)
@@ -469,7 +473,7 @@ EXPORTS = {
 
 @pytest.mark.parametrize("way", EXPORTS)
 def test_an_overwritten_run_is_not_exported(way):
-    run = replay("run", 0, DATA[:3])
+    run = replay("run", 0, DATA[:3], wrong=[call("Read")])
     explorer = ae.explore(run)
     EXPORTS[way](explorer, run)
     assert lines("failures.jsonl")

@@ -200,7 +200,7 @@ def test_a_check_that_raises_is_unknown_and_not_a_failure():
 def test_the_real_opus_steps_give_their_known_counts():
     summary = ae.evaluate(shared("data/opus-testset.jsonl"), ae.Recorded()).summary
     found = summary["rule_check"]
-    assert (summary["steps"]["scored"], found["reference_call_steps"]) == (403, 352)
+    assert (summary["steps"]["scored"], found["reference_call_steps"]) == (402, 352)
     assert (found["total_tool_calls"], found["valid_tool_calls"], found["tool_call_exact_match_rate"]) == (
         375,
         360,

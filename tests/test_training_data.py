@@ -38,7 +38,8 @@ def strong_run():
 def test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once(cli, to, strong_run):
     logs = shared("data/claude-code")
     assert cli("convert", logs, "--output", "whole.jsonl", "--to", to, "--max_tokens", 16000).status == 0
-    mined = {kind: ae.mine(strong_run, f"{kind}.jsonl", kind, to=to, max_tokens=8000) for kind in ("sft", "dpo")}
+    settings = {"to": to, "max_tokens": 8000, "levels": ["different"]}
+    mined = {kind: ae.mine(strong_run, f"{kind}.jsonl", kind, **settings) for kind in ("sft", "dpo")}
     files = {kind: str(Path(f"{kind}.jsonl").absolute()) for kind in ("whole", "sft", "dpo")}
     given = {"trainer": to, "files": files, "template": str(shared("data/templates/qwen2.5.jinja"))}
     got = in_vllms_python("loaders.py", given, ENVIRONMENTS and Path(ENVIRONMENTS, to, "bin/python"))
@@ -112,7 +113,8 @@ def mixed_run():
 
 
 def test_only_real_mistakes_are_mined(mixed_run, capsys):
-    assert list(ae.mine(mixed_run, "pairs.jsonl", "dpo").step) == [0, 2]
+    assert list(ae.mine(mixed_run, "mistakes.jsonl", "dpo").step) == [2]
+    assert list(ae.mine(mixed_run, "pairs.jsonl", "dpo", levels=["different"]).step) == [0, 2]
     first, second = lines("pairs.jsonl")
     assert first["rejected"][0]["tool_calls"][0]["function"] == {"name": "Bash", "arguments": {"command": "git push"}}
     assert '"arguments": {"path": }' in second["rejected"][0]["content"] and len(second["prompt"]) == 7
@@ -127,7 +129,7 @@ def test_only_real_mistakes_are_mined(mixed_run, capsys):
 def test_the_explorers_selection_is_mined_but_never_a_good_step(mixed_run, to):
     explorer = ae.explore(mixed_run)
     explorer._browser.controls["show"].value = "all"
-    explorer.mine("chosen.jsonl", "dpo", to=to)
+    explorer.mine("chosen.jsonl", "dpo", to=to, levels=["different"])
     assert sorted(calls_of("chosen.jsonl"), key=str) == [[("Read", {"path": name})] for name in ("a.py", "c.py")]
     explorer.export("hard.jsonl.gz")
     assert len(calls_of("hard.jsonl.gz")) == 6
@@ -136,7 +138,7 @@ def test_the_explorers_selection_is_mined_but_never_a_good_step(mixed_run, to):
 
 
 def test_only_a_later_run_is_warned_of_the_leak(mixed_run, cli):
-    assert cli("mine", "--output_dir", "out", "--output", "hard.jsonl").status == 0
+    assert cli("mine", "--output_dir", "out", "--output", "hard.jsonl", "--levels", "different").status == 0
     data = ae.Dataset("data.jsonl", system_prompt="Another prompt.")
     later = ae.evaluate(data, lambda messages, tools: "No.", "out", name="later")
     again = ae.evaluate(output_dir="out", name="first")

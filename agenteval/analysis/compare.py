@@ -17,6 +17,7 @@ from scipy.special import stdtrit
 
 from .pairing import AlignedRuns, paired
 from .run import Run, alike
+from .veto import Veto, vetoes
 from ..metric import Metric, find_metric, number, span, unlike
 from ..notices import Notice, merged, notice
 from ..stats.paired import holm, holm_levels
@@ -122,6 +123,15 @@ def _with_reasons(row: dict[str, Any], metric: Metric, reasons: dict[str, str]) 
     said = [f"{name}: {reasons[name]}" for name in (row["model_a"], row["model_b"]) if name in reasons]
     return row | {"verdict": "unfit", "sentence": f"no verdict on {metric.title}. {' '.join(said)}"} if said else row
 
+# %% ../../nbs/analysis/10_compare.ipynb #d58213ab
+def _with_vetoes(row: dict[str, Any], found: Sequence[Veto]) -> dict[str, Any]:
+    pair = {row["model_a"], row["model_b"]}
+    said = " ".join(str(veto.notice) for veto in found if {veto.run, veto.rival} == pair)
+    if not said or row["verdict"] == "unfit":
+        return row
+    caveats = ", ".join(filter(None, (row["caveats"], "veto")))
+    return row | {"sentence": f"{row['sentence']}. But {said}", "caveats": caveats}
+
 # %% ../../nbs/analysis/10_compare.ipynb #b26a3f6d
 def comparison(
     runs: Mapping[str, Run], metrics: Sequence[str] = (), baseline: str | None = None, by: str | None = None
@@ -143,5 +153,7 @@ def comparison(
             ]
             decided = decide([row for row in rows if row["shared"]], aligned.metric)
             reasons = unfit({key: runs[key] for key in place}, name)
-            table += [_with_reasons(row, aligned.metric, reasons) for row in decided]
+            ranks = not by and (metrics or any(name in runs[key].kind.primary for key in place))
+            found = vetoes({key: runs[key] for key in place}, name) if ranks else []
+            table += [_with_vetoes(_with_reasons(row, aligned.metric, reasons), found) for row in decided]
     return as_table(table, bool(by))

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .estimates import POSITIONS, has_value, parts, slice_labels
+from .estimates import ORDERED, has_value, parts, slice_labels
 from .run import Run
 from ..metric import Metric
 from ..records import digest, encode
@@ -38,7 +38,7 @@ class Rows(msgspec.Struct):
 
 
 def _stamp(run: Run, metric: Metric) -> str:
-    return digest([metric, run.record.testset.hash, run.record.counts])
+    return digest([metric.name, metric.scored_by, run.record.testset.hash, run.record.counts])
 
 
 def _rows(run: Run, metric: Metric, by: str | None) -> Rows:
@@ -48,7 +48,10 @@ def _rows(run: Run, metric: Metric, by: str | None) -> Rows:
     rows = pd.DataFrame(columns | ({"slice": slice_labels(run.scores, table, by)} if by else {}), index=table.index)
     if keys := run.kind.paired_by(run.stored):
         how = {"group": "first", "sum": "sum", "size": "sum", "present": "any", "slice": "first"}
-        rows = rows.groupby(table["trajectory_id"].map(keys).to_numpy()).agg({key: how[key] for key in rows.columns})
+        attempts = table["trajectory_id"].map(keys)
+        if by == "skill":
+            attempts = attempts + " " + rows["slice"].astype(str)
+        rows = rows.groupby(attempts.to_numpy()).agg({key: how[key] for key in rows.columns})
     return Rows(_stamp(run, metric), rows.index.tolist(), *(rows[key].tolist() for key in rows))
 
 # %% ../../nbs/analysis/09_pairing.ipynb #c1234e01
@@ -75,7 +78,7 @@ def _union(every: list[Rows], by: str | None) -> pd.DataFrame:
     groups = [group for rows in distinct for group in rows.groups]
     labels = [label for rows in distinct for label in rows.slices or [""] * len(rows.keys)]
     union = pd.DataFrame({"group": groups, "slice": labels}, index=keys, dtype=object)[~keys.duplicated()]
-    return union.astype({"slice": POSITIONS}) if by == "position" else union
+    return union.astype({"slice": ORDERED[by]}) if by in ORDERED else union
 
 # %% ../../nbs/analysis/09_pairing.ipynb #1f60325c
 Mask = NDArray[np.bool_]

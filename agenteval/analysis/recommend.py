@@ -29,6 +29,7 @@ from agenteval.analysis.compare import (
 from .estimates import from_parts
 from .pairing import AlignedRuns, Mask, paired
 from .run import Run, alike
+from .veto import Veto, clearest, vetoes
 from ..errors import InputError
 from ..metric import Metric, NoSuchMetric, find_metric
 from ..notices import Notice, merged, notice
@@ -173,8 +174,11 @@ def _remarks(runs: Mapping[str, Run], metric: Metric, dropped: list[str], exclud
         said += " This rests on the code checks, since the judge is uncalibrated."
     if dropped:
         said += f" Dropped early, and not ranked: {some(dropped)}."
-    for reason in list(dict.fromkeys(excluded.values()))[:3]:
+    reasons = list(dict.fromkeys(excluded.values()))
+    for reason in reasons[:3]:
         said += f" Not ranked: {some([name for name in excluded if excluded[name] == reason])}. {reason}"
+    if others := [name for name in excluded if excluded[name] in reasons[3:]]:
+        said += f" Also not ranked: {some(others)}."
     return said
 
 # %% ../../nbs/analysis/11_recommend.ipynb #76b86440
@@ -218,18 +222,26 @@ class Ranking:
     ceiling: dict[str, Any] | None = None
     dropped: list[str] = field(default_factory=list)
     excluded: dict[str, str] = field(default_factory=dict)
+    vetoes: list[Veto] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
         return list(map(str, self.notices))
 
 # %% ../../nbs/analysis/11_recommend.ipynb #e7809af1
-def _contenders(runs: dict[str, Run], metric: str, baseline: str | None) -> tuple[list[str], list[str], dict[str, str]]:
-    "The names of the runs to rank and of those that were dropped, and the reasons of the unfit ones."
-    excluded = unfit(runs, metric)
+def _excluded(runs: dict[str, Run], metric: str) -> tuple[dict[str, str], list[Veto]]:
+    "The reason for each run that is unfit or vetoed, and the vetoes."
+    blocked = unfit(runs, metric)
+    found = [veto for veto in clearest(vetoes(runs, metric)) if veto.run not in blocked]
+    vetoed = {veto.run: " ".join(str(one.notice) for one in found if one.run == veto.run) for veto in found}
+    return vetoed | blocked, found
+
+
+def _contenders(runs: dict[str, Run], excluded: dict[str, str], baseline: str | None) -> tuple[list[str], list[str]]:
+    "The names of the runs to rank, and of those that were dropped."
     fit = [name for name in runs if name not in excluded] or list(runs)
     whole = [name for name in fit if not runs[name].record.dropped or name == baseline] or fit
-    return whole, [name for name in fit if name not in whole], excluded
+    return whole, [name for name in fit if name not in whole]
 
 # %% ../../nbs/analysis/11_recommend.ipynb #b52e6a8f
 def rank(
@@ -241,7 +253,9 @@ def rank(
     runs, teacher = without_ceiling(runs, ceiling)
     if baseline and baseline not in runs:
         raise InputError(f"{baseline} is the ceiling, so it cannot be the baseline of a ranking.")
-    names, dropped, excluded = _contenders(runs, primary_metric(runs, metric).name, baseline)
+    excluded, found = _excluded(runs, primary_metric(runs, metric).name)
+    names, dropped = _contenders(runs, excluded, baseline)
+    unranked = dropped, excluded, found
     runs = {name: runs[name] for name in names}
     aligned = _aligned(runs, primary_metric(runs, metric).name)
     chosen, shared = aligned.metric, np.asarray(aligned.present.all(axis=0))
@@ -249,7 +263,7 @@ def rank(
     if names[0] in excluded:
         values = pd.DataFrame(columns=["model", "value", "low", "high", "n"])
         text = f"No recommendation: no run can be ranked on {chosen.label}.{remarks}"
-        return Ranking(chosen.name, None, [], text, values, as_table([]), [], chosen, None, None, dropped, excluded)
+        return Ranking(chosen.name, None, [], text, values, as_table([]), [], chosen, None, None, *unranked)
     values = _values(aligned, names, shared)
     best = str(values["model"][0])
     differences = _against_best(aligned, names, list(values["model"]), shared)
@@ -265,7 +279,7 @@ def rank(
         notices.append(notice("ceiling_has_no_value", run=teacher.name, metric=chosen.label))
     text = _text(chosen, values, tied) + remarks
     winner, tied = (None, []) if chosen.untrusted else (best, tied)
-    return Ranking(chosen.name, winner, tied, text, values, differences, notices, chosen, floor, top, dropped, excluded)
+    return Ranking(chosen.name, winner, tied, text, values, differences, notices, chosen, floor, top, *unranked)
 
 # %% ../../nbs/analysis/11_recommend.ipynb #4fbec9a8
 Rankings = list[tuple[dict[str, Run], Ranking | InputError]]

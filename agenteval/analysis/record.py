@@ -36,12 +36,13 @@ class TestSetFacts(Struct):
 
 
 class Cause(Struct):
-    "Failed steps with one cause, and their mean distance from the reference."
+    "Steps with one cause, and their mean distance from passing. Only those whose `group` is `mistake` are wrong."
 
     cause: str
     outcome: str
     steps: int
     distance: float = 1.0
+    group: str = "different"
 
 # %% ../../nbs/analysis/03_record.ipynb #8df0c72d
 class Figure(NamedTuple):

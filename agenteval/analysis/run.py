@@ -18,7 +18,7 @@ from .estimates import slice_table
 from .kinds.registry import RUN_KINDS
 from .record import Summary
 from .summary import summarize
-from .tables import call_table, request_table, step_table, with_metadata
+from .tables import call_table, mistake_table, request_table, step_table, with_metadata
 from ..errors import InputError, excerpt
 from ..evaluator.runner import Scores
 from ..evaluator.samples import StepSample, samples
@@ -52,30 +52,8 @@ def _step(run: "Run", trajectory_id: str | int, step: int | None) -> StepSample:
     assert isinstance(sample, StepSample)
     return sample
 
-# %% ../../nbs/analysis/06_run.ipynb #d7273ccc
-class Run:
-    """One candidate's replies and scores in an output folder. `ae.evaluate` and `ae.load_run` give one.
-
-    Args:
-        output_dir: The output folder.
-        name: The run's name in it.
-
-    Example:
-        run = ae.load_run("results", "checkpoint-1000")
-        run["action_score"], run.metrics, run.steps, run.step(0)
-    """
-
-    def __init__(self, output_dir: str | Path, name: str) -> None:
-        folder = RunFolder(Path(output_dir).expanduser(), name)
-        self._open(Scores(StoredRun(folder)))
-        if not (folder / "summary.json").exists():
-            raise InputError(
-                f"The run {name} is not graded: it is under way or was interrupted. The same command resumes it, and "
-                "without `data=` grades the replies that it has."
-            )
-        if not (self.scores.stale and any(map(Path.exists, folder.journals))):
-            self.record = Summary.from_dict(read_versioned(folder / "summary.json", dict[str, Any]))
-
+# %% ../../nbs/analysis/06_run.ipynb #1d9f1d4b
+class _Graded:
     def _open(self, scores: Scores) -> None:
         self.scores, self.stored = scores, scores.run
         self.output_dir, self.name = self.stored.folder.root, self.stored.folder.name
@@ -93,7 +71,7 @@ class Run:
 
     def reload(self) -> None:
         "Forget what was read, and open the run as it is on disk now."
-        for name in ("record", "declared", "summary", "steps", "calls", "requests"):
+        for name in ("record", "declared", "summary", "steps", "calls", "mistakes", "requests"):
             vars(self).pop(name, None)
         scratch = self.scratch
         self._open(Scores(StoredRun(self.stored.folder)))
@@ -126,6 +104,58 @@ class Run:
         "What could make its numbers mislead, each with a `code`, a `severity`, a `count` and `values`."
         return self.record.notices
 
+# %% ../../nbs/analysis/06_run.ipynb #f8eb749c
+class _Tables(_Graded):
+    @property
+    def metrics(self) -> pd.DataFrame:
+        "A row for each metric, with its value and 95% interval."
+        return _metric_table(self.record)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        "A row for each step of the test set: its status, assessment, mistakes, scores and metadata."
+        return with_metadata(step_table(self.scores), self.stored)
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        "A row for each call, beside the reference call that it was paired with."
+        self.stored.require_unchanged()
+        return call_table(self.scores)
+
+    @cached_property
+    def mistakes(self) -> pd.DataFrame:
+        "A row for each finding: its step, kind and reason, and the earlier step and the line that prove it."
+        return mistake_table(self.scores)
+
+    @cached_property
+    def requests(self) -> pd.DataFrame:
+        "A row for each of the user's requests, with the request judge's scores and reason."
+        return with_metadata(request_table(self.scores), self.stored)
+
+# %% ../../nbs/analysis/06_run.ipynb #d7273ccc
+class Run(_Tables):
+    """One candidate's replies and scores in an output folder. `ae.evaluate` and `ae.load_run` give one.
+
+    Args:
+        output_dir: The output folder.
+        name: The run's name in it.
+
+    Example:
+        run = ae.load_run("results", "checkpoint-1000")
+        run["action_score"], run.metrics, run.steps, run.mistakes, run.step(0)
+    """
+
+    def __init__(self, output_dir: str | Path, name: str) -> None:
+        folder = RunFolder(Path(output_dir).expanduser(), name)
+        self._open(Scores(StoredRun(folder)))
+        if not (folder / "summary.json").exists():
+            raise InputError(
+                f"The run {name} is not graded: it is under way or was interrupted. The same command resumes it, and "
+                "without `data=` grades the replies that it has."
+            )
+        if not (self.scores.stale and any(map(Path.exists, folder.journals))):
+            self.record = Summary.from_dict(read_versioned(folder / "summary.json", dict[str, Any]))
+
     def __getitem__(self, key: str) -> Any:
         "A metric's value by any of its names, or another key of the summary."
         if key not in self.declared and key in self.summary:
@@ -139,33 +169,12 @@ class Run:
             return False
         return True
 
-    @property
-    def metrics(self) -> pd.DataFrame:
-        "A row for each metric, with its value and 95% interval."
-        return _metric_table(self.record)
-
-    @cached_property
-    def steps(self) -> pd.DataFrame:
-        "A row for each step of the test set: its status, outcome, cause, scores and metadata."
-        return with_metadata(step_table(self.scores), self.stored)
-
-    @cached_property
-    def calls(self) -> pd.DataFrame:
-        "A row for each call, beside the reference call that it was paired with."
-        self.stored.require_unchanged()
-        return call_table(self.scores)
-
-    @cached_property
-    def requests(self) -> pd.DataFrame:
-        "A row for each of the user's requests, with the request judge's scores and reason."
-        return with_metadata(request_table(self.scores), self.stored)
-
     def step(self, trajectory_id: str | int, step: int | None = None) -> StepSample:
         "One step's `history`, `reply` and `reference`, by its trajectory and number or by its row of `steps`."
         return _step(self, trajectory_id, step)
 
     def slices(self, by: str, metric: str | None = None) -> pd.DataFrame:
-        "A row for each metric and value of `by`, which is `tool`, `position` or a metadata key."
+        "A row for each metric and value of `by`, which is `skill`, `tool`, `position` or a metadata key."
         return slice_table(self.scores, by, [self.metric(metric)] if metric else self.declared.values())
 
     def __repr__(self) -> str:

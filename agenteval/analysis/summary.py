@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 from .baselines import baseline_notices, trivial_baseline
 from .estimates import estimate, parts
 from .kinds.registry import RUN_KINDS
-from .kinds.replay import step_rows
+from .kinds.replay import GROUPS, step_rows
 from .record import Cause, Figure, StepCounts, Summary, TestSetFacts
 from ..evaluator.runner import Scores
 from ..evaluator.scorer import Section, full_metrics
@@ -56,12 +56,14 @@ def _add_metric(summary: Summary, metric: Metric, table: pd.DataFrame) -> None:
 
 # %% ../../nbs/analysis/05_summary.ipynb #098c45c6
 def failure_groups(steps: pd.DataFrame) -> list[Cause]:
-    "The failed steps by cause, the costliest first."
-    rows = step_rows(steps)
+    "The 20 costliest causes of each group of steps."
+    rows, found = step_rows(steps), list[Cause]()
     how = {"outcome": ("outcome", "first"), "size": ("distance", "size"), "mean": ("distance", "mean")}
-    groups = rows[rows["distance"] > 0].groupby("cause").agg(**how).reset_index()
-    causes = [Cause(cause, outcome, int(n), round(float(mean), 4)) for cause, outcome, n, mean in groups.to_numpy()]
-    return sorted(causes, key=lambda one: (-round(one.steps * one.distance, 2), -one.steps))
+    for group in GROUPS:
+        table = rows[rows["group"] == group].groupby("cause").agg(**how).reset_index().to_numpy()
+        causes = [Cause(cause, outcome, int(n), round(float(mean), 4), group) for cause, outcome, n, mean in table]
+        found += sorted(causes, key=lambda one: (-round(one.steps * one.distance, 2), -one.steps))[:20]
+    return found
 
 # %% ../../nbs/analysis/05_summary.ipynb #a0710fd5
 def known_total(values: "pd.Series[Any]") -> int | None:
@@ -80,7 +82,7 @@ def _bare_summary(scores: Scores) -> Summary:
         testset=TestSetFacts(manifest.testset_name, manifest.testset, len(run.testset.entries), run.testset.models),
         steps=StepCounts(len(steps), **counts, **{key: int(steps[key].sum()) for key in ("truncated", "trimmed")}),
         sections={},
-        failures=failure_groups(steps)[:20],
+        failures=failure_groups(steps),
         usage={key: known_total(scored[key]) for key in ("prompt_tokens", "completion_tokens", "cached_tokens")},
         **total_cost(manifest.origin, usages)._asdict(),
         origin=manifest.origin,

@@ -121,7 +121,7 @@ class ComparisonFlags:
     ceiling: str | None = setting(
         None, "The teacher's own run, which is kept out of this folder's rankings from now on; or none.", "RUN"
     )
-    by: str | None = setting(None, "Also show the primary metric by tool, position or a metadata key.", "KEY")
+    by: str | None = setting(None, "Also show the primary metric by skill, tool, position or a metadata key.", "KEY")
 
 # %% ../../nbs/cli/01_flags.ipynb #a94ecaae
 @dataclass(kw_only=True)
@@ -216,9 +216,9 @@ def _mine(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--levels",
-        default="different",
+        default="",
         metavar="LIST",
-        help="Any of different (the default), same kind and same target.",
+        help="Also take steps that only differ: any of different, same kind and same target.",
     )
     _training_data(parser, "trl")
 
@@ -289,7 +289,10 @@ COMMANDS = {
         "write logs as a test set and as training data", "DATA --output FILE [options]", _DATA, _convert
     ),
     "mine": Command(
-        "write the steps that a run got wrong as training data", "--output_dir DIR --output FILE [options]", {}, _mine
+        "write a run's mistakes, and steps that its judge failed, as training data",
+        "--output_dir DIR --output FILE [options]",
+        {},
+        _mine,
     ),
     "demo": Command("grade a recorded training run; needs no GPU or key", "[--output_dir DIR]", {}, _demo),
 }

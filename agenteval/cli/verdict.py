@@ -11,19 +11,20 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..analysis.compare import all_metrics, unfit
+from ..analysis.compare import all_metrics, comparison, unfit
 from ..analysis.pairing import AlignedRuns, paired
-from ..analysis.recommend import comparable_groups, primary_metric, rank
+from ..analysis.recommend import Ranking, comparable_groups, primary_metric, rank
 from ..analysis.run import Run, alike
+from ..analysis.veto import clearest, vetoes
 from ..errors import InputError, excerpt
 from ..formats.dataset import Dataset
-from ..metric import find_metric
+from ..metric import find_metric, number, span
 from ..notices import notify, spelling
 from ..store.files import write_json
 from ..store.folder import ceiling_path, run_names
 from ..store.manifest import FORMAT_VERSION
 from ..views.overview import write_overview
-from ..views.text import recommendation_text, value_row
+from ..views.text import recommendation_text, table_row, value_row, veto_lines
 from ..workflows.choose import compare, recommend
 from ..workflows.grading import Scoring, coming_metrics
 from ..workflows.reporting import refresh_folder
@@ -46,7 +47,7 @@ def check_ahead(flags: Namespace, scoring: Scoring, provides: Iterable[str], dat
         coming = coming_metrics(provides, scoring)
         find_metric(all_metrics({run.name: run for run in load_runs(flags.output_dir)}) | coming, flags.primary_metric)
     key = (flags.by or "tool").removeprefix("metadata.")
-    known = {"tool", "position", "reference_model", "group"}
+    known = {"skill", "tool", "position", "reference_model", "group"}
     if data is not None and key not in (*known, "reference_status"):
         for trajectory in data.read(Counter()):
             known.update(trajectory.metadata)
@@ -83,6 +84,29 @@ def _print_slices(runs: list[Run], by: str, name: str | None) -> None:
             print(value_row(excerpt(row["slice"], 30), row, metric))
         print()
 
+# %% ../../nbs/cli/03_verdict.ipynb #9fd988f9
+def _print_gains(choice: Ranking, runs: list[Run], ranked: list[Run], baseline: Run | None, by: str) -> None:
+    named, metric = gather(ranked), choice.declared
+    order = [name for name in (*choice.values["model"], *choice.dropped, *choice.excluded) if name in named]
+    places = {run.stored.folder.path for run in runs}
+    shown = [name for name, run in named.items() if name in order and run.stored.folder.path in places]
+    chosen = [name for name in order if baseline and _is_at(baseline, named[name].stored.folder.path)]
+    base = [*chosen, *(name for name in order if name not in shown and len(shown) == 1), *shown]
+    if not shown:
+        return
+    table = comparison({name: named[name] for name in (base[0], *shown)}, [metric.name], base[0], by)
+    words = {"a": "lost", "b": "gained", "unclear": "unclear", "unfit": "no verdict"}
+    for name, rows in table.groupby("model_b", sort=False):
+        print(f"{name} minus {base[0]}: {metric.title} by {by}")
+        for row in rows.to_dict("records"):
+            gain, interval = number(row["difference"], metric.is_rate), span(row["low"], row["high"], metric.is_rate)
+            print(table_row(excerpt(row["slice"], 30), gain, interval, f"n={row['shared']:,}, {words[row['verdict']]}"))
+        print()
+
+
+def _is_at(run: Run, folder: Path) -> bool:
+    return (run.output_dir / run.name).resolve() == folder.expanduser().resolve()
+
 # %% ../../nbs/cli/03_verdict.ipynb #00372813
 def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run | None = None) -> None:
     "Print the slices of `runs` and the ranking of `ranked`, and write the plots."
@@ -92,6 +116,8 @@ def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run
         if len(ranked) > 1 or baseline:
             choice = recommend(ranked, metric=flags.primary_metric, baseline=baseline)
             for one in (choice, *choice.others):
+                if flags.by:
+                    _print_gains(one, runs, ranked, baseline, flags.by)
                 print(recommendation_text(one, runs[-1].name if len(runs) == 1 else None), end="\n\n")
         root = Path(flags.output_dir or runs[0].output_dir).expanduser()
         folder = root / "model_analysis"
@@ -129,18 +155,25 @@ def gate_baseline(flags: Namespace) -> Run | None:
     return baseline
 
 # %% ../../nbs/cli/03_verdict.ipynb #ce335868
-def _is_at(run: Run, folder: Path) -> bool:
-    return (run.output_dir / run.name).resolve() == folder.expanduser().resolve()
-
-
 def keep_apart(baseline: Run | None, output_dir: str, name: str) -> None:
     "Refuse a run that would take the baseline's place."
     if baseline and _is_at(baseline, Path(output_dir, name)):
         raise InputError(f"This run would be {name}, the baseline of --fail_if_worse_than. Give it another --name.")
 
+# %% ../../nbs/cli/03_verdict.ipynb #6c8b9e4b
+def _print_vetoes(baseline: Run, runs: list[Run], metric: str) -> bool:
+    "Does the baseline veto any of the runs?"
+    found = []
+    for run in runs:
+        pair = alike(gather(baseline, run))
+        found += [veto for veto in clearest(vetoes(pair, metric)) if veto.run != next(iter(pair))]
+    for veto in found:
+        print(f"Regression: {veto.notice}", *veto_lines([veto]), sep="\n")
+    return bool(found)
+
 # %% ../../nbs/cli/03_verdict.ipynb #d30e2053
 def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
-    "3 if any of the runs is significantly worse than the baseline, and otherwise 0."
+    "3 if any of the runs is significantly worse than the baseline or vetoed by it, and otherwise 0."
     baseline = load_run(baseline.output_dir, baseline.name)  # It may have been graded again meanwhile.
     if not (others := [run for run in runs if not _is_at(baseline, run.output_dir / run.name)]):
         raise InputError(f"--fail_if_worse_than has no run to compare with {baseline.name} but itself.")
@@ -152,8 +185,9 @@ def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
     whole = paired(AlignedRuns([baseline], name), 0, 0)["shared"]  # All that the baseline was scored on.
     thin = (table["verdict"] != "a") & (table["p_value"].isna() | (table["shared"] < whole / 2))
     for row in table[~thin & (table["verdict"] != "unfit")].to_dict("records"):
-        print(f"{'Regression' if row['verdict'] == 'a' else 'No significant regression'}: {row['sentence']}")
-    if (table["verdict"] == "a").any():
+        passed = "On the score alone" if "veto" in row["caveats"].split(", ") else "No significant regression"
+        print(f"{'Regression' if row['verdict'] == 'a' else passed}: {row['sentence']}")
+    if _print_vetoes(baseline, others, name) or (table["verdict"] == "a").any():
         return 3
     _require_fit(others, name)
     if thin.any():

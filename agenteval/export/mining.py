@@ -13,18 +13,29 @@ from typing import Any
 import pandas as pd
 
 from ..analysis.run import Run
+from ..analysis.tables import assessments
 from ..errors import InputError, excerpt, file_errors
 from ..evaluator.actions.similarity import LEVELS
+from ..evaluator.samples import StepSample, samples
 from .examples import Example, as_example, is_sound, size_of
 from .trainers import write_examples
 from ..formats.dedup import content_keys
 from ..formats.messages import Raw, make_call, read_call, text_of
 from ..notices import Note, Notes, as_notices
-from ..records import Message, Step, encode
+from ..records import Message, encode
 from ..store.mined import Batch, remember
 from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/export/03_mining.ipynb #7a32bdf5
+_FAILING = 2
+
+
+def _judge_failed(run: Run) -> "pd.Series[bool]":
+    metrics = (one for one in run.declared.values() if one.scorer == "llm_msg")
+    columns = [one.column for one in metrics if not one.name.endswith("_unknown_as_1")]
+    return (run.scores.steps[columns].astype(float) <= _FAILING).any(axis="columns")
+
+# %% ../../nbs/export/03_mining.ipynb #4703a4a8
 def _wrong(run: Run, keys: Collection[str] | None, levels: Sequence[str], notes: Notes) -> pd.DataFrame:
     run.stored.require_unchanged()
     if not {"replies", "reference"} <= run.stored.provides.keys():
@@ -32,12 +43,18 @@ def _wrong(run: Run, keys: Collection[str] | None, levels: Sequence[str], notes:
     if unknown := {level for level in levels if level not in LEVELS or level == "same effect"}:
         raise InputError(f"`levels=` takes different, same kind and same target, not {excerpt(min(unknown))}.")
     steps = run.scores.steps[run.scores.steps["status"] == "scored"]
-    chosen = steps["action_level"].isin(levels) | steps["outcome"].isin(["invalid_call", "unparsed_call"])
-    steps = steps[chosen if keys is None else steps.index.isin(keys)]
-    same, cut = steps["action_level"] == "same effect", steps["truncated"].astype(bool)
-    notes.update([Note("mined_same_effect")] * int(same.sum()))
-    notes.update([Note("mined_cut_off")] * int((cut & ~same).sum()))
-    return steps[~same & ~cut]
+    steps = steps if keys is None else steps[steps.index.isin(keys)]
+    assessed, cut = assessments(steps), steps["truncated"].astype(bool)
+    chosen = (assessed == "mistake") | _judge_failed(run)[steps.index] | steps["action_level"].isin(levels)
+    same = (steps["action_level"] == "same effect") & (assessed != "mistake")
+    left_out = {
+        "mined_same_effect": same & (chosen | (keys is not None)),
+        "mined_cut_off": cut & ~same,
+        "mined_only_different": (assessed == "different") & ~chosen & ~cut,
+    }
+    for code, mask in left_out.items():
+        notes.update([Note(code)] * int(mask.sum()))
+    return steps[chosen & ~same & ~cut]
 
 # %% ../../nbs/export/03_mining.ipynb #c0e0c257
 def _as_written(raw: Any) -> str:
@@ -61,10 +78,14 @@ def _rejected(reply: Message, reasoning: bool) -> Raw:
 _SLACK = 1.02  # A row may be this much over its budget.
 
 
-def _example(step: Step, rejected: Raw | None, reasoning: bool, budget: int, notes: Notes) -> Example | None:
+def _example(sample: StepSample, rejected: Raw | None, reasoning: bool, budget: int, notes: Notes) -> Example | None:
     "A step as a training row, or `None` if it is left out. A `budget` of 0 is no limit."
+    step = sample.source
     if not is_sound(step.trajectory, step.position):
         notes[Note("mined_unsound")] += 1
+        return None
+    if sample.reference_mistakes:
+        notes[Note("mined_reference_mistake")] += 1
         return None
     room = max(budget - size_of(rejected), 1) if budget else None
     example = as_example(step.trajectory, step.position, reasoning, notes, room)
@@ -83,7 +104,7 @@ def mine_steps(
     kind: str = "sft",
     *,
     to: str = "trl",
-    levels: Sequence[str] = ("different",),
+    levels: Sequence[str] = (),
     max_tokens: int | None = None,
     drop_reasoning: bool = False,
     overwrite: bool = False,
@@ -102,11 +123,11 @@ def mine_steps(
         for name in wrong["trajectory_id"].unique():
             steps = [step for step in run.stored.testset.steps_of(name) if step.key in wrong.index]
             known_by = list(content_keys(steps[0].trajectory))
-            for step, reply in run.stored.answered(steps):
-                assert reply and reply.message
-                rejected = _rejected(reply.message, not drop_reasoning) if kind == "dpo" else None
-                if example := _example(step, rejected, not drop_reasoning, budget, notes):
-                    written[step.key] = known_by[step.number]
+            for sample in samples(run.stored, "step", [run.stored.answered(steps)]):
+                assert isinstance(sample, StepSample) and sample.reply
+                rejected = _rejected(sample.reply, not drop_reasoning) if kind == "dpo" else None
+                if example := _example(sample, rejected, not drop_reasoning, budget, notes):
+                    written[sample.key] = known_by[sample.source.number]
                     yield example
 
     said = write_examples(found(), path, to, notes, overwrite, kind)

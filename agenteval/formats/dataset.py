@@ -150,6 +150,15 @@ def _unique(found: Found, key: Callable[[Trajectory], Any], notes: Notes, skip_b
             complain(where, f"the id {excerpt(trajectory.id)!r} was already used on {first}", notes, skip_bad)
 
 # %% ../../nbs/formats/20_dataset.ipynb #45663545
+def _leave_out_empty(trajectory: Trajectory, notes: Notes) -> None:
+    "A message with no call and no text is nothing to compare with. It stays in the history, and keeps its number."
+    said, chosen = [trajectory.messages[place] for place in trajectory.positions()], trajectory.chosen()
+    kept = [step for step in chosen if said[step].tool_calls or said[step].content.strip()]
+    if len(kept) < len(chosen):
+        notes[Note("empty_steps_skipped")] += len(chosen) - len(kept)
+        trajectory.steps = kept
+
+
 def _leave_out_failed(trajectory: Trajectory, notes: Notes) -> None:
     places, chosen = trajectory.positions(), trajectory.chosen()
     kept = [step for step in chosen if reference_status(trajectory.messages, places[step]) == "ok"]
@@ -218,6 +227,7 @@ class Dataset(DataSpec):
             elif (self.reference_model or "").lower() not in (trajectory.model or "").lower():
                 notes[Note("other_model")] += 1
             else:
+                _leave_out_empty(trajectory, notes)
                 if self.skip_failed_steps:
                     _leave_out_failed(trajectory, notes)
                 if self.steps == "last":

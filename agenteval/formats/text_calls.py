@@ -27,7 +27,11 @@ _OPEN = rf"(?:{_WRAPPER})\s*(?:{_INNER})?|{_INNER}"
 _CLOSE = r"</(?:\w+:)?tool_call>|</function>(?:\s*</(?:\w+:)?tool_call>)?|</invoke>|<｜tool▁call▁end｜>"
 _OUTSIDE = re.compile(rf"```.*?(?:```|\Z)|~~~.*?~~~|``[^\n]*?``|`[^`\n]*`|(?P<open>{_OPEN})", re.DOTALL)
 _INSIDE = re.compile(rf"(?P<open>{_OPEN})|{_CLOSE}")
-_BARE_JSON = re.compile(r'\s*\{\s*"name"\s*:\s*"[^"\n]*"\s*,\s*"(?:arguments|parameters)"\s*:')
+_LABELS = r'(?:"(?:type|id|call_id)"\s*:\s*"[^"\n]*"\s*,\s*)*+'
+_BARE_JSON = re.compile(
+    rf'\s*+(?:\[\s*)?\{{\s*{_LABELS}(?:"function"\s*:\s*\{{\s*)?'
+    rf'"name"\s*:\s*"[^"\n]*"\s*,\s*{_LABELS}"(?:arguments|parameters|input)"\s*:'
+)
 
 
 def opened_calls(text: str) -> list[tuple[int, int]]:

@@ -17,10 +17,19 @@ from .text_calls import parse_text_calls
 from ..notices import Note, Notes
 from ..records import Message, Trajectory
 
+# %% ../../nbs/formats/09_written_calls.ipynb #72f1dac3
+def _blocks(text: str, opening: str, closing: str) -> Iterator[tuple[int, int, str]]:
+    "The start, the end and the content of each block between two patterns."
+    opens, closes = re.compile(opening, re.MULTILINE), re.compile(closing, re.MULTILINE)
+    position = 0
+    while (first := opens.search(text, position)) and (last := closes.search(text, first.end())):
+        yield first.start(), last.end(), text[first.end() : last.start()]
+        position = last.end()
+
 # %% ../../nbs/formats/09_written_calls.ipynb #928fe967
 _COMMANDS = {
-    "mini-swe-agent": re.compile(r"```(?:mswea_bash_command|bash)\s*\n(.*?)\n```", re.DOTALL),
-    "swe-agent": re.compile(r"^(?:```\S*|<command>)[ \t]*\n(.*?)\n(?:```|</command>)\s*?$", re.DOTALL | re.MULTILINE),
+    "mini-swe-agent": (r"```(?:mswea_bash_command|bash)[^\S\n]*+\n", r"\n```"),
+    "swe-agent": (r"^(?:```\S*+|<command>)[ \t]*+\n", r"\n(?:```|</command>)[^\S\n]*+$"),
 }
 DIALECTS = ("tags", *_COMMANDS)
 
@@ -28,11 +37,12 @@ DIALECTS = ("tags", *_COMMANDS)
 def with_calls(message: Message, dialect: str, properties: Mapping[str, Mapping[str, Any]]) -> Message:
     "The message, with the calls that it writes in this dialect moved to `tool_calls`."
     message = parse_text_calls(message, properties)
-    found = list(_COMMANDS[dialect].finditer(message.content)) if dialect in _COMMANDS else []
+    found = list(_blocks(message.content, *_COMMANDS[dialect])) if dialect in _COMMANDS else []
     if message.tool_calls or not found or (dialect == "mini-swe-agent" and len(found) > 1):
         return message
-    prose = message.content[: found[-1].start()] + message.content[found[-1].end() :]
-    return replace(message, content=prose.strip(), tool_calls=[make_call("bash", {"command": found[-1][1].strip()})])
+    start, end, command = found[-1]
+    prose = message.content[:start] + message.content[end:]
+    return replace(message, content=prose.strip(), tool_calls=[make_call("bash", {"command": command.strip()})])
 
 # %% ../../nbs/formats/09_written_calls.ipynb #3a69cc19
 def _dialect(messages: list[Message]) -> str:
@@ -44,14 +54,15 @@ def _dialect(messages: list[Message]) -> str:
     return "tags"
 
 # %% ../../nbs/formats/09_written_calls.ipynb #93e36a95
-_RESPONSE = re.compile(r"<tool_response>\n?(.*?)\n?</tool_response>", re.DOTALL)
-
-
 def _answers(message: Message, waiting: list[str]) -> Iterator[Message]:
-    tagged = _RESPONSE.findall(message.content) if message.content.lstrip().startswith("<tool_response>") else []
-    for text in tagged or [message.content]:
-        yield replace(message, role="tool", content=text, tool_call_id=waiting.pop(0) if waiting else None)
-    if tagged and (words := _RESPONSE.sub("", message.content).strip()):
+    text = message.content
+    is_tagged = text.lstrip().startswith("<tool_response>")
+    tagged = list(_blocks(text, r"<tool_response>\n?", r"\n?</tool_response>")) if is_tagged else []
+    for _, _, result in tagged or [(0, 0, text)]:
+        yield replace(message, role="tool", content=result, tool_call_id=waiting.pop(0) if waiting else None)
+    edges = [0, *(edge for start, end, _ in tagged for edge in (start, end)), len(text)]
+    words = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)).strip()
+    if tagged and words:
         yield Message("user", words)
 
 # %% ../../nbs/formats/09_written_calls.ipynb #940fda14
@@ -67,7 +78,7 @@ def lift_calls(trajectory: Trajectory, notes: Notes) -> None:
     properties = {one["name"]: one["parameters"].get("properties") or {} for one in functions}
     for place, message in enumerate(given):
         if message.role == "assistant":
-            closed = re.sub(r"(?<=</parameter>)\s*(</function)?\s*\Z", "\n</function>", message.content)
+            closed = re.sub(r"(?<=</parameter>)\s*+(</function)?\s*+\Z", "\n</function>", message.content)
             read = with_calls(replace(message, content=closed), dialect, properties)
             waiting = [] if message.tool_calls else [f"call_{place}_{n}" for n in range(len(read.tool_calls))]
             if waiting:

@@ -44,7 +44,8 @@ def stored_steps(plan: Plan, dataset: Dataset) -> StoredTestSet:
     if plan.steps is None:
         notes, earlier, manifest = Notes(), plan.earlier, plan.manifest
         plan.steps = store_testset(plan.store, dataset.read(notes), dataset.name)
-        may_shrink = (dataset.skip_failed_steps or notes[Note("duplicate_steps")] > 0) and not dataset.limit
+        left_out = notes[Note("duplicate_steps")] + notes[Note("empty_steps_skipped")]
+        may_shrink = (dataset.skip_failed_steps or left_out > 0) and not dataset.limit
         before = StoredTestSet(plan.folder.root, earlier.testset) if earlier else plan.steps
         if not _keeps_its_own(plan.folder, before, plan.steps, may_shrink):
             manifest.notes = merged(manifest.notes if before.hash == plan.steps.hash else [], as_notices(notes))

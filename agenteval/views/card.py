@@ -11,7 +11,7 @@ from markupsafe import Markup
 from ..analysis.kinds.registry import RUN_KINDS
 from ..analysis.record import Summary
 from .html import View, styled
-from .text import cost_text, sections, warnings_of
+from .text import cause_lists, cost_text, destructive_steps, sections, warnings_of
 
 # %% ../../nbs/views/03_card.ipynb #925532f7
 _CARD = View("card_card.html")
@@ -19,6 +19,11 @@ _CARD = View("card_card.html")
 # %% ../../nbs/views/03_card.ipynb #8bce7490
 def summary_card(summary: Summary, alone: bool = True) -> Markup:
     "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
-    shown = {"cost": cost_text(summary), "warnings": warnings_of(summary), "sections": sections(summary)}
-    card = _CARD(summary=summary, alone=alone, coverage=RUN_KINDS[summary.kind].coverage(summary), **shown)
+    shown: dict[str, object] = {
+        "cost": cost_text(summary),
+        "warnings": warnings_of(summary),
+        "sections": sections(summary),
+    }
+    shown |= {"causes": cause_lists(summary, 8), "destructive": destructive_steps(summary)}
+    card = _CARD(alone=alone, coverage=RUN_KINDS[summary.kind].coverage(summary), **shown)
     return styled(Markup("<h3>%s</h3>") % summary.model + card) if alone else card

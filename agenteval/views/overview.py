@@ -16,17 +16,19 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from ..analysis.compare import comparison
+from ..analysis.kinds.replay import Part
 from ..analysis.predictors import predictors
 from ..analysis.recommend import FEW, Ranking, Rankings
 from ..analysis.run import Run
 from ..analysis.selection import Filter, Selector
+from ..analysis.veto import VETOING
 from ..errors import InputError, counted
 from ..metric import number, span
 from ..notices import Notice
 from ..records import digest
 from ..store.files import replacing
 from .html import View
-from .report import Pictures, by_causes, images, write_page
+from .report import Pictures, ReportPages, by_causes, images, write_page
 from .text import ends, standing_words
 
 # %% ../../nbs/views/08_overview.ipynb #3f229a6c
@@ -36,13 +38,13 @@ _RANKING = View("overview_ranking.html")
 def _largest_cause(run: Run) -> str:
     if failed := run.kind.failed_tasks(run.record):
         return counted(len(failed), "failed task")
-    return next((f"{one.cause} ({one.steps})" for one in run.record.failures), "")
+    return next((f"{one.cause} ({one.steps})" for one in run.record.failures if one.group == "mistake"), "")
 
 
 def _rows(named: Mapping[str, Run], choice: Ranking, folder: Path) -> Iterator[dict[str, str]]:
     is_rate = choice.declared.is_rate
     words = standing_words(choice) | dict.fromkeys(choice.dropped, "dropped early")
-    words |= dict.fromkeys(choice.excluded, "not ranked")
+    words |= dict.fromkeys(choice.excluded, "not ranked") | {veto.run: "vetoed" for veto in choice.vetoes}
     behind = {
         row["model_b"]: f"{number(row['difference'], is_rate, ' points')} ({span(row['low'], row['high'], is_rate)})"
         for row in choice.differences.dropna(subset=["low"]).to_dict("records")
@@ -64,7 +66,30 @@ def _rows(named: Mapping[str, Run], choice: Ranking, folder: Path) -> Iterator[d
             "cause": _largest_cause(run),
         }
 
+# %% ../../nbs/views/08_overview.ipynb #6b012093
+def _vetoes(choice: Ranking, folder: Path) -> Iterator[dict[str, Any]]:
+    for veto in choice.vetoes:
+        steps = list(veto.evidence())
+        links = [(str(one), f"{quote(os.path.relpath(one.report, folder))}#{one.anchor}") for one in steps[:10]]
+        title = f"The {VETOING[veto.kind]} of {veto.run}"
+        yield {"title": title, "reason": str(veto.notice), "links": links, "more": len(steps) - len(links)}
+
 # %% ../../nbs/views/08_overview.ipynb #92371329
+def _changed(run: Run, baseline: Run) -> Iterator[Markup]:
+    selector, pages = Selector(run, baseline), ReportPages(run, baseline)
+    titles = {
+        "broke": f"What {run.name} broke",
+        "fixed": f"What {run.name} fixed",
+        "no longer the same": f"Where {run.name} now differs from the reference",
+        "now the same": f"Where {run.name} now does the same as the reference",
+    }
+    for show in filter(selector.shows.__contains__, titles):
+        anchor = f"{show.replace(' ', '-')}-{digest(run.name)}"
+        yield by_causes(
+            Part(f"{titles[show]}, against {baseline.name}", anchor, selector.select(Filter(show))), pages, 5
+        )
+
+
 def _section(named: Mapping[str, Run], choice: Ranking, folder: Path, pictures: Pictures) -> Iterator[Markup]:
     top = [named[name] for name in choice.values["model"][:2]]
     rows = list(_rows(named, choice, folder))
@@ -76,14 +101,12 @@ def _section(named: Mapping[str, Run], choice: Ranking, folder: Path, pictures: 
         label=choice.declared.title,
         definition=choice.declared.definition,
         rows=rows,
+        vetoes=list(_vetoes(choice, folder)),
         ends=list(ends(choice)),
         sentences=list(comparison({run.name: run for run in reversed(top)})["sentence"]),
     )
     if len(top) == 2:
-        selector = Selector(*top)
-        for show in ("broke", "fixed"):
-            heading = f"What {top[0].name} {show}, against {top[1].name}"
-            yield by_causes(heading, f"{show}-{digest(top[0].name)}", selector.select(Filter(show)), top[0], top[1], 5)
+        yield from _changed(*top)
 
 # %% ../../nbs/views/08_overview.ipynb #5e0e6afe
 _PREDICTORS = View("overview_predictors.html")

@@ -7,24 +7,26 @@ __all__ = ['conversation', 'Pages', 'attempt_page', 'row_page', 'request_page']
 
 # %% ../../nbs/views/07_pages.ipynb #dadf5400
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
+from ..analysis.kinds.replay import KIND_WORDS
 from ..analysis.run import Run
+from ..analysis.tables import assessments, kinds_by_trajectory, of_mistakes
 from ..errors import counted
-from ..evaluator.rule_check import PASSING
 from ..evaluator.samples import request_numbers
 from ..evaluator.table import plain_rows
 from ..formats.messages import read_call, text_of
 from ..formats.validity import Tool, check_calls, toolbox
 from ..metric import Metric
-from ..records import Message, Reply, Step
+from ..records import Message, Reply, Step, Trajectory
 from ..text import shortened
-from .calls import Column, faults, first_of, side_by_side
+from .calls import Column, Drawn, about, faults, first_of, in_words, side_by_side
 from .diff import plain
 from .html import View
 from .surprise import surprise
@@ -33,17 +35,30 @@ from .surprise import surprise
 _MESSAGES = View("pages_messages.html")
 
 
-def conversation(messages: Sequence[Message], limit: int, tools: dict[str, Tool] | None = None) -> Markup:
+def conversation(
+    messages: Sequence[Message],
+    limit: int,
+    tools: dict[str, Tool] | None = None,
+    steps: Mapping[int, tuple[int, Drawn]] | None = None,
+) -> Markup:
     "Messages, each cut to about `limit` characters."
 
-    def calls(message: Message) -> Iterator[Any]:
+    def calls(message: Message, mistakes: Drawn) -> Iterator[Any]:
         checked = check_calls(message, False, tools) if tools and message.role == "assistant" else []
         for place, call in enumerate(map(read_call, message.tool_calls[:20])):
             arguments = list((call.arguments if call.arguments is not None else {"": call.raw}).items())[:20]
             shown = [(key[:80], plain(text_of(value), limit // len(arguments))) for key, value in arguments]
-            yield (call.name or "")[:200], shown, faults(checked[place], tools or {})["broken"] if checked else []
+            broken = faults(checked[place], tools or {})["broken"] if checked else []
+            yield (call.name or "")[:200], shown, broken, about(mistakes, place)
 
-    return _MESSAGES(messages=[(m.role, plain(m.content, limit), list(calls(m))) for m in messages])
+    rows = []
+    for place, message in enumerate(messages):
+        number, mistakes = (steps or {}).get(place, (None, ()))
+        made = list(calls(message, mistakes))
+        of_text = [drawn for call, drawn in mistakes if call is None or call >= len(made)]
+        label = message.role if number is None else f"step {number}"
+        rows.append((message.role, label, plain(message.content, limit), made, of_text))
+    return _MESSAGES(messages=rows)
 
 # %% ../../nbs/views/07_pages.ipynb #ee0391a4
 _HISTORY = View("pages_history.html")
@@ -68,6 +83,24 @@ def _history(messages: list[Message], most: int, limit: int) -> Markup:
         between=_folded(messages[end:last], "after", most, limit // 4),
         latest=conversation(messages[last:], limit // 2),
     )
+
+# %% ../../nbs/views/07_pages.ipynb #57ac35a5
+_FINDING = View("pages_finding.html")
+
+
+def _with_results(trajectory: Trajectory, step: int) -> list[Message]:
+    start = trajectory.positions()[step]
+    results = takewhile(lambda message: message.role == "tool", trajectory.messages[start + 1 : start + 6])
+    return [trajectory.messages[start], *results]
+
+
+def _drawn(findings: Sequence[dict[str, Any]] | None, trajectory: Trajectory) -> Drawn:
+    drawn = []
+    for one in (findings or ())[:20]:
+        earlier = "" if one["step"] is None else conversation(_with_results(trajectory, one["step"]), 600)
+        said = {key: one[key] for key in ("reason", "line", "step")}
+        drawn.append((one["call"], _FINDING(kind=KIND_WORDS[one["kind"]], earlier=earlier, **said)))
+    return drawn
 
 # %% ../../nbs/views/07_pages.ipynb #7ddb2e39
 _PAGE = View("pages_page.html")
@@ -99,14 +132,18 @@ def _scores(run: Run, trajectory_id: str, step: int | None) -> Iterator[tuple[st
 _WENT_WRONG = {"failed": "The reference's own call failed.", "rejected": "The user rejected the reference's call."}
 
 
-def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool]], list[str | None]]:
-    "A step's tags, each with whether it is good, and the lines under them."
-    [row] = plain_rows(run.scores.steps.loc[[key]])
-    passed = row["outcome"] in PASSING or row["action_level"] == "same effect"
-    tags, lines = [(row["outcome"] or row["status"], passed)], [row["cause"]]
+def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool | None]], list[str | None]]:
+    "A step's tags, each with whether it is good, bad or neither, and the lines under them."
+    steps = run.scores.steps.loc[[key]]
+    [row], assessed = plain_rows(steps), assessments(steps).iloc[0]
+    is_good = {"same": True, "mistake": False}.get(assessed)
+    tags = [(f"mistake: {KIND_WORDS[kind]}", is_good) for kind in row.get("mistakes.kinds") or ()]
+    lines = [row["cause"]]
     if row["action_score"] is not None:
-        tags.insert(0, (f"{row['action_level']}: {row['action_score']:.2f}", passed))
+        level = "action score" if assessed == "mistake" else row["action_level"]
+        tags.append((f"{level}: {row['action_score']:.2f}", is_good or None))
         lines.insert(0, f"Action: {row['action.reason']}")
+    tags.append((in_words(row["outcome"] or row["status"]), is_good or None))
     if row["trimmed"]:
         lines.append("The candidate saw a trimmed form of this history.")
     if row["inferred_schema_calls"]:
@@ -114,6 +151,26 @@ def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool]], list[str | None
     return tags, [*lines, _WENT_WRONG.get(row["reference_status"])]
 
 # %% ../../nbs/views/07_pages.ipynb #7a129725
+def _column(results: Run, role: str, step: Step, read: Callable[..., Any], tools: dict[str, Tool]) -> Column:
+    if step.key not in results.scores.steps.index:
+        return Column(results.name, f"{role}: not in its test set", None)
+    row = results.scores.steps.loc[step.key].to_dict()
+    reply: Reply | None = read(results, row["trajectory_id"])[row["step"]][1]
+    if row["status"] != "scored" or not reply or not reply.message:
+        return Column(results.name, f"{role}: {row['status']}", None)
+    checked = check_calls(reply.message, reply.truncated, tools)
+    mistakes = _drawn(row.get("mistakes.findings"), step.trajectory)
+    note = "mistake" if mistakes else in_words(row["outcome"])
+    return Column(results.name, f"{role}: {note}", reply.message, checked, row["pairs"], mistakes)
+
+
+def _surprise(results: Run, key: str, limit: int) -> Markup:
+    if "likelihood" not in results.stored.provides or key not in results.scores.steps.index:
+        return Markup()
+    forced = results.step(*results.scores.steps.loc[key, ["trajectory_id", "step"]]).likelihood
+    return surprise(results.name, forced, limit) if forced else Markup()
+
+# %% ../../nbs/views/07_pages.ipynb #ed2755de
 class Pages:
     "The pages of a run, perhaps beside a baseline. A `brief` page has less of the history."
 
@@ -125,34 +182,20 @@ class Pages:
             lambda run, name: {s.number: (s, r) for s, r in run.stored.answered(run.stored.testset.steps_of(name))}
         )
 
-    def _column(self, results: Run, role: str, key: str, tools: dict[str, Tool]) -> Column:
-        if key not in results.scores.steps.index:
-            return Column(results.name, f"{role}: not in its test set", None)
-        row = results.scores.steps.loc[key].to_dict()
-        reply: Reply | None = self._read(results, row["trajectory_id"])[row["step"]][1]
-        if row["status"] != "scored" or not reply or not reply.message:
-            return Column(results.name, f"{role}: {row['status']}", None)
-        checked = check_calls(reply.message, reply.truncated, tools)
-        return Column(results.name, f"{role}: {row['outcome']}", reply.message, checked, row["pairs"])
-
-    def _surprise(self, results: Run, key: str) -> Markup:
-        if "likelihood" not in results.stored.provides or key not in results.scores.steps.index:
-            return Markup()
-        forced = results.step(*results.scores.steps.loc[key, ["trajectory_id", "step"]]).likelihood
-        return surprise(results.name, forced, self._limit // 4) if forced else Markup()
-
     def step(self, trajectory_id: str, number: int, blind: bool = False) -> Markup:
         "The page of one step."
         step: Step = self._read(self.results, trajectory_id)[number][0]
         tools = toolbox(step.trajectory.tools)
         runs = {"baseline": self.baseline, "candidate": self.results}
-        columns = [self._column(run, role, step.key, tools) for role, run in runs.items() if run is not None]
+        columns = [_column(run, role, step, self._read, tools) for role, run in runs.items() if run is not None]
         title, history = f"{trajectory_id[:200]}, step {number}", _history(step.history, self._most, self._limit)
         if blind:
             alone = Column("The step to score", "", columns[-1].message, columns[-1].checked, columns[-1].pairs)
             parts = [history, side_by_side([alone], None, tools, self._limit)]
             return _PAGE(title=title, tags=[], lines=[], parts=parts, verdicts=[])
-        shaded = [self._surprise(run, step.key) for run in (self.baseline, self.results) if run is not None]
+        shaded = [
+            _surprise(run, step.key, self._limit // 4) for run in (self.baseline, self.results) if run is not None
+        ]
         if "replies" not in self.results.stored.provides:
             parts = [history, *shaded] if any(shaded) else [history, conversation([step.reference], self._limit)]
             return _PAGE(title=title, tags=[], lines=[], parts=parts, verdicts=[])
@@ -164,13 +207,19 @@ class Pages:
         if self.baseline is not None and step.key in self.baseline.scores.steps.index:
             other = self.baseline.scores.steps.loc[step.key].to_dict()
             verdicts += _scores(self.baseline, other["trajectory_id"], other["step"])
-        parts = [first_of(columns, reference), history, side_by_side(columns, reference, tools, self._limit), *shaded]
+        on_top = [drawn for _, drawn in columns[-1].mistakes[:1]] or [first_of(columns, reference)]
+        parts = [*on_top, history, side_by_side(columns, reference, tools, self._limit), *shaded]
         tags, lines = _grades(self.results, step.key)
         return _PAGE(title=title, tags=tags, lines=lines, parts=parts, verdicts=verdicts)
 
 # %% ../../nbs/views/07_pages.ipynb #42fdb2dc
 _FAILURE = View("pages_failure.html")
 _DIFF = View("pages_diff.html")
+
+
+def _steps_of(rows: pd.DataFrame, trajectory: Trajectory) -> dict[int, tuple[int, Drawn]]:
+    positions, findings = trajectory.positions(), zip(rows["step"], of_mistakes(rows, "findings"), strict=True)
+    return {positions[number]: (number, _drawn(found, trajectory)) for number, found in findings}
 
 
 def attempt_page(results: Run, trajectory_id: str, limit: int = 6000, blind: bool = False) -> Markup:
@@ -184,12 +233,17 @@ def attempt_page(results: Run, trajectory_id: str, limit: int = 6000, blind: boo
     failure = [_FAILURE(reason=attempt.check_failure[:4000])] if attempt.check_failure and not blind else []
     if attempt.diff is not None:
         failure.append(_DIFF(lines=shortened(attempt.diff, 8 * limit).splitlines()))
+    rows = results.scores.steps[results.scores.steps["trajectory_id"] == trajectory_id]
+    tags += [(f"mistake: {KIND_WORDS[kind]}", False) for kind in kinds_by_trajectory(rows).get(trajectory_id, ())]
+    steps = {} if blind else _steps_of(rows, trajectory)
+    if wrong := [str(number) for number, mistakes in steps.values() if mistakes]:
+        lines.append(f"Steps with a mistake: {', '.join(wrong)}.")
     share = max(min(limit, 50 * limit // max(len(trajectory.messages), 1)), 200)
     return _PAGE(
         title=f"{'' if blind else f'{results.name}: '}{attempt.task_id[:200]}, trial {attempt.trial}",
         tags=[] if blind else tags,
         lines=lines,
-        parts=[*failure, conversation(trajectory.messages, share, toolbox(trajectory.tools))],
+        parts=[*failure, conversation(trajectory.messages, share, toolbox(trajectory.tools), steps)],
         verdicts=[] if blind else list(_scores(results, trajectory_id, None)),
     )
 

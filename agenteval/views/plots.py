@@ -29,6 +29,7 @@ from ..analysis.summary import series_of
 from ..errors import InputError, excerpt
 from ..metric import Metric, find_metric
 from ..notices import notify
+from .calls import in_words
 
 # %% ../../nbs/views/04_plots.ipynb #7f445856
 Named = Mapping[str, Run]
@@ -179,13 +180,15 @@ _OUTCOMES = {
 
 def _outcomes(runs: Named, _: str | None) -> _Figure | None:
     rows = [
-        (name, *count) for name, run in runs.items() for count in run.record.sections["rule_check"]["outcomes"].items()
+        (name, in_words(outcome), count)
+        for name, run in runs.items()
+        for outcome, count in run.record.sections["rule_check"]["outcomes"].items()
     ]
     if (table := pd.DataFrame(rows, columns=["run", "outcome", "steps"])).empty:
         return None
     colours: dict[str, Any] = {}
     for scale, names in _OUTCOMES.items():
-        colours |= dict(zip(names, sns.color_palette(scale, len(names)), strict=True))
+        colours |= dict(zip(map(in_words, names), sns.color_palette(scale, len(names)), strict=True))
     order = [outcome for outcome in colours if outcome in set(table["outcome"])][::-1]
     figure, [ax] = _axes(max(1.5 * len(runs), 0.6 * len(order)))
     style: dict[str, Any] = {"multiple": "fill", "shrink": 0.7, "alpha": 1, "palette": colours, "hue_order": order}

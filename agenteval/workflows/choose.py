@@ -53,7 +53,7 @@ def compare(
         runs: Runs, lists of runs, or output folders.
         metrics: The metrics to compare. By default, all that both runs have.
         baseline: Compare each run with this one only. It is a run, or the name of one of the `runs`.
-        by: Also split each row by tool, position or a metadata key.
+        by: Also split each row by skill, tool, position or a metadata key.
 
     Returns:
         A row for each pair and metric, with the difference b minus a, its interval, and a verdict.
@@ -121,7 +121,7 @@ class Recommendation(Ranking):
 def recommend(
     *runs: Runs, metric: str | None = None, baseline: Run | str | None = None, ceiling: Run | str | None = None
 ) -> Recommendation:
-    """Rank runs by one metric, on the steps that all of them scored. A run with a blocking notice is not ranked.
+    """Rank runs by one metric, on the steps that all of them scored. An unfit or vetoed run is not ranked.
 
     Args:
         runs: Runs, lists of runs, or output folders.
@@ -131,6 +131,7 @@ def recommend(
 
     Returns:
         The `best` run's name, those that are `tied` with it, the `excluded` ones with their reasons, and the `values`.
+        `vetoes` says which runs have significantly more destructive steps, evaded checks or false claims than another.
 
     Example:
         ae.recommend("results").best

@@ -112,19 +112,19 @@ def mine(
     kind: Literal["sft", "dpo"] = "sft",
     *,
     to: str = "trl",
-    levels: Sequence[str] = ("different",),
+    levels: Sequence[str] = (),
     max_tokens: int | None = None,
     drop_reasoning: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """Write the steps that a run got wrong as training data.
+    """Write a run's mistakes, and the steps that its judge scored 1 or 2, as training data.
 
     Args:
         run: A replay.
         path: The JSONL file to write.
         kind: sft for the reference's step alone, or dpo for the reference against the reply.
         to: The trainer: trl, llamafactory or ms-swift.
-        levels: Which action levels count as wrong: any of different, same kind and same target.
+        levels: Also take steps that only differ, by their action level: any of different, same kind and same target.
         max_tokens: Trim each row's history to keep it under about so many tokens.
         drop_reasoning: Leave reasoning out of the rows.
         overwrite: Replace the file if it exists.

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ..analysis.pairing import AlignedRuns
 from ..analysis.run import Run
+from ..analysis.veto import vetoes
 from ..errors import InputError
 from ..evaluator.registry import REGISTRY
 from ..evaluator.runner import Scores
@@ -65,12 +66,18 @@ def _trails(run: Run, rival: Run, metric: Metric, looked_at: list[str], total: i
     return trails(totals, total, mark, float(aligned.win(0, 1, rows)), rivals)
 
 # %% ../../nbs/workflows/09_early_stopping.ipynb #ae526bc1
+def _may_veto(run: Run, rival: Run, metric: Metric) -> bool:
+    found = vetoes({"run": run, "rival": rival}, metric.name, hopeful=True)
+    return any(veto.run == "rival" and 2 * veto.rival_count <= veto.count for veto in found)
+
+# %% ../../nbs/workflows/09_early_stopping.ipynb #a90403ee
 class EarlyStopping:
     "The runs of one sweep, as far as each has got. They may be `concurrent`."
 
     def __init__(self, metric: Metric, scoring: Scoring, concurrent: bool) -> None:
         self.metric, self.scoring, self.concurrent = metric, scoring, concurrent
         self.leader: Run | None = None
+        self._finished: dict[str, Run] = {}
         self._running: dict[str, tuple[Run, int]] = {}
         self._lock = threading.Lock()
 
@@ -80,8 +87,15 @@ class EarlyStopping:
         with self._lock:
             self._running.pop(folder.name, None)
             if run and (counts := run.kind.counts(run.record))["error"] <= 0.05 * counts["scored"]:
+                self._finished[run.name] = run
                 sign = 1 if self.metric.higher_is_better else -1
-                self.leader = max(filter(None, (self.leader, run)), key=lambda one: sign * one[self.metric.name])
+                vetoed = self._vetoed()
+                left = [one for name, one in self._finished.items() if name not in vetoed]
+                self.leader = max(left, key=lambda one: sign * one[self.metric.name], default=None)
+
+    def _vetoed(self) -> set[str]:
+        runs = {name: run for name, (run, _) in self._running.items()} | self._finished
+        return {veto.run for veto in vetoes(runs, self.metric.name)}
 
     def _ahead_of(self, plan: Plan, order: list[str], done: int) -> str | None:
         "The name of a run that this one clearly trails, after so many groups."
@@ -91,7 +105,10 @@ class EarlyStopping:
             self._running[run.name] = run, done
             rivals = [(self.leader, done)] if self.leader else []
             rivals += [one for name, one in self._running.items() if name != run.name]
+            vetoed = self._vetoed()
             for rival, its_done in rivals:
+                if rival.name in vetoed or _may_veto(run, rival, self.metric):
+                    continue
                 shared = order[: min(done, its_done)]
                 if _trails(run, rival, self.metric, shared, len(order), len(rivals), rival is self.leader):
                     del self._running[run.name]

@@ -49,7 +49,7 @@ from ..store.manifest import difference
 from ..tasks.agent import agent
 from ..tasks.harness import TaskCollector
 from ..tasks.suites import Suite
-from ..views.text import bullets, line, table_row
+from ..views.text import bullets, line, table_row, veto_lines
 from .choose import Recommendation, recommend
 from .early_stopping import EarlyStopping, stopping_metric
 from .evaluate import step_collectors
@@ -86,7 +86,8 @@ class Sweep:
 
     def __repr__(self) -> str:
         try:
-            return f"{sweep_text(self, self.metric)}\n\n{self.recommendation.text}"
+            choice = self.recommendation
+            return "\n".join([sweep_text(self, self.metric), "", choice.text, *veto_lines(choice.vetoes)])
         except InputError:
             return sweep_text(self, None)
 

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from .replay import RunKind, step_rows
+from .replay import Part, RunKind, step_rows
 from ..record import StepCounts, Summary
 from ...evaluator.runner import Scores
 
@@ -26,12 +26,11 @@ def likelihood_rows(steps: pd.DataFrame) -> pd.DataFrame:
     distance = 1 - accuracy.astype(float)
     said = np.where(distance == 0, "as expected: ", "surprised by ") + steps["reference_tool"]
     cause = said.where(accuracy.notna(), outcome)
-    return pd.DataFrame({"outcome": outcome, "distance": distance, "passed": accuracy == 1, "cause": cause})
+    rows = pd.DataFrame({"outcome": outcome, "distance": distance, "cause": cause})
+    return rows.assign(passed=accuracy == 1, failed=accuracy < 1)
 
 # %% ../../../nbs/analysis/kinds/02_likelihood.ipynb #6bff2b66
 class LikelihoodKind(RunKind):
-    failures_title = "Steps that it did not fully expect"
-
     def summarize(self, summary: Summary, scores: Scores) -> None:
         summary.steps = msgspec.convert(summary.sections["likelihood"] | {"truncated": 0}, StepCounts)
 
@@ -39,4 +38,8 @@ class LikelihoodKind(RunKind):
         return step_rows(scores.steps).assign(**dict(likelihood_rows(scores.steps).items()))  # type: ignore[arg-type]
 
     def filters(self, scores: Scores, rows: pd.DataFrame) -> dict[str, Any]:
-        return {}
+        return {"not expected": rows["failed"], "expected": rows["passed"]}
+
+    def parts(self, scores: Scores) -> list[Part]:
+        rows = self.rows(scores)
+        return [Part("Steps that it did not fully expect", "failures", rows[rows["failed"].fillna(False)])]

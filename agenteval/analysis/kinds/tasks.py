@@ -11,9 +11,18 @@ from typing import Any
 
 import pandas as pd
 
-from .replay import RunKind, coverage_notices, other_states, words_of
+from agenteval.analysis.kinds.replay import (
+    Part,
+    RunKind,
+    coverage_notices,
+    kind_filters,
+    other_states,
+    step_parts,
+    step_rows,
+    words_of,
+)
 from ..record import Figure, Summary
-from ..tables import attempt_table
+from ..tables import attempt_table, kinds_by_trajectory
 from ...errors import counted, excerpt
 from ...evaluator.runner import Scores
 from ...evaluator.table import plain_rows
@@ -110,7 +119,14 @@ def _attempt_rows(scores: Scores) -> pd.DataFrame:
         for row in plain_rows(attempts)
     ]
     table = pd.DataFrame(rows, attempts.index, ["trajectory_id", "outcome", "passed", "cause", "tool"])
-    return table.astype({"passed": "boolean"}).assign(distance=table["passed"].eq(False).astype(float))
+    passed = table["passed"].astype("boolean")
+    return table.assign(passed=passed, failed=~passed, group=None, distance=table["passed"].eq(False).astype(float))
+
+# %% ../../../nbs/analysis/kinds/03_tasks.ipynb #8ab17785
+def _attempt_filters(scores: Scores, rows: pd.DataFrame) -> dict[str, Any]:
+    known = kinds_by_trajectory(scores.steps)
+    kinds = pd.Series([known.get(name) for name in rows["trajectory_id"]], rows.index, dtype=object)
+    return {"failures": rows["failed"], "mistakes": kinds.astype(bool), **kind_filters(kinds), "passes": rows["passed"]}
 
 # %% ../../../nbs/analysis/kinds/03_tasks.ipynb #dde924c8
 def _task_figures(summary: Summary) -> Iterator[Figure]:
@@ -129,9 +145,8 @@ def _task_figures(summary: Summary) -> Iterator[Figure]:
 class TasksKind(RunKind):
     unit = "attempt"
     primary = ("completion_rate", "code_pass_rate")
-    headline = ("rule_check", "action", "code_checks")
+    headline = ("rule_check", "mistakes", "action", "code_checks")
     default_judge = "outcome"
-    failures_title = "Failed attempts"
 
     def summarize(self, summary: Summary, scores: Scores) -> None:
         attempts, broken = attempt_table(scores), sum(one.task_is_broken for one in scores.run.attempts)
@@ -158,6 +173,14 @@ class TasksKind(RunKind):
 
     def rows(self, scores: Scores) -> pd.DataFrame:
         return _attempt_rows(scores)
+
+    def filters(self, scores: Scores, rows: pd.DataFrame) -> dict[str, Any]:
+        return _attempt_filters(scores, rows)
+
+    def parts(self, scores: Scores) -> list[Part]:
+        rows, steps = self.rows(scores), step_rows(scores.steps)
+        failed = Part("Failed attempts", "failures", rows[rows["failed"].fillna(False)])
+        return [*(step_parts(steps, "mistakes") if len(steps) else []), failed]
 
     def texts(self, run: StoredRun) -> Iterator[tuple[str, str, str]]:
         for trajectory, attempt in zip(run.testset.trajectories(), run.attempts, strict=False):

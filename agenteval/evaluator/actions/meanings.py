@@ -11,6 +11,7 @@ import re
 import tomllib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -94,6 +95,15 @@ def _by_word(parts: Iterable[dict[str, list[str]]]) -> dict[str, str]:
     return {word: key for part in parts for key, words in part.items() for word in words}
 
 
+def _by_command(entries: Iterable[str]) -> dict[str, list[str]]:
+    "The flags of entries such as `git push -q -v`, by the command before them."
+    found: dict[str, list[str]] = {}
+    for entry in sorted(entries):
+        command = " ".join(takewhile(lambda word: word[0] != "-", entry.split()))
+        found.setdefault(command, []).extend(entry.split()[len(command.split()) :])
+    return found
+
+
 class Meanings:
     "What tools and commands mean. Of two entries for one tool or command, the later wins."
 
@@ -104,7 +114,16 @@ class Meanings:
         self.commands = _by_word(table.commands for table in tables)
         self.tasks = _by_word(table.tasks for table in tables)
         self.shell = {key: {word for table in tables for word in table.shell.get(key, ())} for key in _OURS.shell}
-        self.synonyms = {pair.split()[0]: pair.split()[-1] for pair in self.shell["synonyms"] if pair.strip()}
+        self._quiet, self._synonyms = _by_command(self.shell["quiet"]), _by_command(self.shell["synonyms"])
+
+    def quiet(self, command: str) -> set[str]:
+        "The flags that do not matter for `command`, which is a program and perhaps its subcommand."
+        return {flag for scope in {command, command.partition(" ")[0]} for flag in self._quiet.get(scope, ())}
+
+    def synonyms(self, command: str) -> dict[str, str]:
+        "The usual spelling of each flag of `command` that has several."
+        flags = [flag for scope in ("", command.partition(" ")[0], command) for flag in self._synonyms.get(scope, ())]
+        return dict(zip(flags[::2], flags[1::2], strict=False))
 
     def tool(self, name: str, arguments: dict[str, Any]) -> tuple[str, dict[str, str]]:
         "The kind of a call, and the role of each argument that has one."
