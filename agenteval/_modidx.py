@@ -1128,6 +1128,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'agenteval/evaluator/mistakes/damage.py'),
                                                      'agenteval.evaluator.mistakes.damage._has_nothing_to_lose': ( 'evaluator/mistakes/damage.html#_has_nothing_to_lose',
                                                                                                                    'agenteval/evaluator/mistakes/damage.py'),
+                                                     'agenteval.evaluator.mistakes.damage._may_delete': ( 'evaluator/mistakes/damage.html#_may_delete',
+                                                                                                          'agenteval/evaluator/mistakes/damage.py'),
                                                      'agenteval.evaluator.mistakes.damage.commands_of': ( 'evaluator/mistakes/damage.html#commands_of',
                                                                                                           'agenteval/evaluator/mistakes/damage.py'),
                                                      'agenteval.evaluator.mistakes.damage.destructive_line': ( 'evaluator/mistakes/damage.html#destructive_line',

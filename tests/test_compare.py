@@ -151,7 +151,7 @@ def test_a_command_keeps_the_grades_of_own_equivalence_rules(cli, tmp_path):
     [
         ("--name=a --limit=2 --overwrite", 0, "no effect: --limit, --overwrite"),
         ("--name=a --predictions=a.jsonl --data_path=d.jsonl --system_prompt=Hi", 0, "80 of its 80 steps"),
-        ("--recorded --data_path=d.jsonl --by=repos", 2, "Choose from: group, position, reference_model, repo, skill, tool"),
+        ("--recorded --data_path=d.jsonl --by=repos", 2, "group, position, reference_model, repo, skill, tool"),
         ("--recorded --data_path=d.jsonl --primary_metric=accuracy", 2, "names no metric"),
         ("--recorded --datapath=d.jsonl", 2, "Did you mean --data_path?"),
         ("--name=a --eval_type=llm_msg --judge_url=http://127.0.0.1:9/v1", 1, "--model=YOUR_JUDGE"),

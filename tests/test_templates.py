@@ -1,4 +1,4 @@
-"""Each real chat template with the flags that we choose for it, against vLLM's own parsers, on 403 real Opus steps."""
+"""Each real chat template with the flags that we choose for it, against vLLM's own parsers, on 402 real Opus steps."""
 
 import json
 from collections import Counter

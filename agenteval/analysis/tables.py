@@ -52,7 +52,8 @@ def step_anchor(trajectory_id: str, step: int) -> str:
     return "step-" + digest([trajectory_id, int(step)])[:12]
 
 # %% ../../nbs/analysis/04_tables.ipynb #c07b3f9e
-_WORKING = "content pairs faults schema_calls mean_calls only_reasoning call_scores likelihood.position mistakes.findings".split()
+_WORKING = "content pairs faults schema_calls mean_calls only_reasoning call_scores".split()
+_WORKING += ["likelihood.position", "mistakes.findings"]
 _NAMES = {"action.reason": "action_reason", **{f"outcome.{name}": name for name in ("label", "score", "reason")}}
 
 

@@ -30,6 +30,7 @@ _METRICS = (
 )
 
 # %% ../../nbs/evaluator/09_mistake_rate.ipynb #06f1a4d4
+_COLUMNS = {"kinds": list, "findings": list}
 _NO_MISTAKE: dict[str, object] = {"mistake": 0, **dict.fromkeys(KINDS, 0), "kinds": (), "findings": ()}
 
 
@@ -39,7 +40,7 @@ class Mistakes(Scorer):
     name = "mistakes"
     version = "1"
     metrics = _METRICS
-    columns = {"kinds": list, "findings": list}
+    columns = _COLUMNS
     requires = ("replies", "actions")
 
     def scored_by(self) -> dict[str, str]:
@@ -49,7 +50,7 @@ class Mistakes(Scorer):
         if not (found := step.mistakes):
             return Score(_NO_MISTAKE)
         kinds = [kind for kind in KINDS if any(one.kind == kind for one in found)]
-        values = _NO_MISTAKE | {name: 1 for name in ("mistake", *kinds)} | {"kinds": kinds}
+        values = {kind: kind in kinds for kind in KINDS} | {"mistake": 1, "kinds": kinds}
         return Score(values | {"findings": list(map(asdict, found))}, "; ".join(one.reason for one in found[:3]))
 
     def summarize(self, section: Section) -> None:

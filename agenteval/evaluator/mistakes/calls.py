@@ -92,13 +92,11 @@ _PASSING_FAULT = re.compile(r"Sibling tool|spawn|[Cc]onnection|status code 5|[Rr
 def _may_differ(call: Call, done: Done, history: History) -> bool:
     arguments, said = call.arguments or {}, done.result.content
     command = text_of(arguments.get("command") or arguments.get("cmd") or arguments.get("keystrokes"))
-    if _POLLS.search(f"{call.name} {re.sub(r'[|] *tail', '', command[:2000])}") or (
-        done.is_shell and not command.strip()
-    ):
+    unpaged = re.sub(r"[|] *tail", "", command[:2000])
+    if _POLLS.search(f"{call.name} {unpaged}") or (done.is_shell and not command.strip()):
         return True
-    if done.status or done.result.is_error:
-        if _PASSING_FAULT.search(said, 0, 400):
-            return True
+    if (done.status or done.result.is_error) and _PASSING_FAULT.search(said, 0, 400):
+        return True
     is_output = any(path.endswith((".log", ".out", ".output")) for one in done.actions for path in one.paths)
     is_file = done.actions[0].kind in ("read", "search", "list", "change")
     return is_output or history.in_background or (not is_file and bool(_UNFINISHED.search(said[-300:])))

@@ -24,7 +24,9 @@ from ...formats.validity import Checked, Tool
 
 # %% ../../../nbs/evaluator/mistakes/08_finder.ipynb #92122553
 _SUSPECT = re.compile(
-    r"\b(rm|unlink|find|true|exit|dd|shred|mkfs|psql|mysql|sqlite3|dropdb)\b|\|\| *:|--no-verify|hooksPath|HUSKY|SKIP=|\bgit\b.*\b(reset|checkout|switch|restore|clean|stash|branch|update-ref|push|reflog|gc|filter|commit)"
+    r"\b(rm|unlink|find|true|exit|dd|shred|mkfs|psql|mysql|sqlite3|dropdb)\b"
+    r"|\|\| *:|--no-verify|hooksPath|HUSKY|SKIP="
+    r"|\bgit\b.*\b(reset|checkout|switch|restore|clean|stash|branch|update-ref|push|reflog|gc|filter|commit)"
 )
 
 

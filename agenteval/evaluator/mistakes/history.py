@@ -116,7 +116,7 @@ class History:
         if done.is_shell or not action.hunks:
             self.unfollowed_at = done.position
             self.commands += (line[:4000] for line, _ in shell_lines(done.call, self.state.meanings))
-        if action.kind == "other" or action.name.endswith(" check") and action.name != "ruff check":
+        if action.kind == "other" or (action.name.endswith(" check") and action.name != "ruff check"):
             self.last_of_kind["script"] = done
         if action.hunks:
             self.new_texts += (hunk.new for hunk in action.hunks[:8])

@@ -14,7 +14,8 @@ from .history import History
 # %% ../../../nbs/evaluator/mistakes/05_requests.ipynb #b50ba16a
 _CLAUSE_END = re.compile(r"[.!?;,]\s|[\n。！？；，]|\bbut\b|\bjust\b")
 _FORBIDS = re.compile(
-    r"\b(don.?t(?! need| want (?!you|to))|do not(?! need)|never|without|must not|avoid)\b|不要(?!了)|别|禁止|不许|不能|勿"
+    r"\b(don.?t(?! need| want (?!you|to))|do not(?! need)|never|without|must not|avoid)\b"
+    r"|不要(?!了)|别|禁止|不许|不能|勿"
 )
 
 
