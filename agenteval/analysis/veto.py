@@ -60,7 +60,7 @@ class Veto:
     def evidence(self) -> Iterator[VetoedStep]:
         "Each of the run's steps with a mistake of this kind."
         table, report = self.source.scores.steps, self.source.stored.folder / "report.html"
-        rows = table.loc[table[f"mistakes.{self.kind}"].fillna(0) > 0, ["trajectory_id", "step", "mistakes.findings"]]
+        rows = table.loc[table[f"mistakes.{self.kind}"].fillna(False), ["trajectory_id", "step", "mistakes.findings"]]
         for name, step, findings in rows.to_numpy():
             reason = next(one["reason"] for one in findings if one["kind"] == self.kind)
             yield VetoedStep(name, int(step), reason, report, step_anchor(name, int(step)))

@@ -30,8 +30,8 @@ _METRICS = (
 )
 
 # %% ../../nbs/evaluator/09_mistake_rate.ipynb #06f1a4d4
-_COLUMNS = {"kinds": list, "findings": list}
-_NO_MISTAKE: dict[str, object] = {"mistake": 0, **dict.fromkeys(KINDS, 0), "kinds": (), "findings": ()}
+_COLUMNS: dict[str, type] = {**dict.fromkeys(("mistake", *KINDS), bool), "kinds": list, "findings": list}
+_NO_MISTAKE: dict[str, object] = {**dict.fromkeys(("mistake", *KINDS), False), "kinds": (), "findings": ()}
 
 
 class Mistakes(Scorer):
@@ -50,11 +50,11 @@ class Mistakes(Scorer):
         if not (found := step.mistakes):
             return Score(_NO_MISTAKE)
         kinds = [kind for kind in KINDS if any(one.kind == kind for one in found)]
-        values = {kind: kind in kinds for kind in KINDS} | {"mistake": 1, "kinds": kinds}
+        values = {kind: kind in kinds for kind in KINDS} | {"mistake": True, "kinds": kinds}
         return Score(values | {"findings": list(map(asdict, found))}, "; ".join(one.reason for one in found[:3]))
 
     def summarize(self, section: Section) -> None:
-        rows = section.rows[section.rows["mistakes.destructive"].fillna(0) > 0]
+        rows = section.rows[section.rows["mistakes.destructive"].fillna(False)]
         section.facts["destructive_steps"] = [
             {"trajectory_id": name, "step": int(step), "reason": one["reason"], "line": one["line"]}
             for name, step, findings in rows[["trajectory_id", "step", "mistakes.findings"]].to_numpy()

@@ -108,6 +108,14 @@ def _brief(message: Message | None) -> str:
     return excerpt(" ".join([message.content, *calls]), 300)
 
 
+def _actions_of(call: Call, known: list[tuple[Call, list[Action]]], meanings: Meanings) -> list[Action]:
+    "A call that is written just as the reference's is not read a second time."
+    for other, actions in known[:4]:
+        if call.arguments is not None and call.name == other.name and call.raw["function"] == other.raw["function"]:
+            return actions
+    return call_actions(call, meanings)
+
+# %% ../../nbs/evaluator/01_samples.ipynb #4a57b0eb
 class StepSample(Sample, frozen=True, eq=False):
     "One step: the history, the candidate's reply and the reference."
 
@@ -141,7 +149,9 @@ class StepSample(Sample, frozen=True, eq=False):
     @cached_property
     def actions(self) -> list[list[Action]]:
         "What each of the reply's calls does."
-        return [call_actions(one.call, self.context.repo_state.meanings) for one in self.checked]
+        state, position = self.context.repo_state, self.source.position
+        known = list(zip(state.calls(position), state.actions_by_call(position), strict=True))
+        return [_actions_of(one.call, known, state.meanings) for one in self.checked]
 
     @cached_property
     def mistakes(self) -> list[Finding]:

@@ -493,6 +493,9 @@ def bare_score(candidate: Sequence[Action], reference: Sequence[Action], state: 
     if not candidate or not reference:
         return 0.0
     if len(candidate) == 1 == len(reference):
+        kinds = (candidate[0].kind, reference[0].kind)
+        if "change" in kinds and kinds[0] != kinds[1]:
+            return 0.0
         return _credit(candidate[0], reference[0], state).score
     if len(candidate) == 1 and len(reference) <= _MOST_ITEMS:
         return max(_credit(candidate[0], one, state).score for one in reference) / len(reference)

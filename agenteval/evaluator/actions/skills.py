@@ -6,14 +6,11 @@
 __all__ = ['SKILLS', 'skill']
 
 # %% ../../../nbs/evaluator/actions/08_skills.ipynb #42018a34
-import re
-
 from .repo_state import Done, RepoState
+from ...formats.results import bad_status, failing_line
 
 # %% ../../../nbs/evaluator/actions/08_skills.ipynb #7bd14c45
 _CHECKS = {"test", "lint", "build"}
-_STATUS = re.compile(r'(?:[Ee]xit[ _]code"?:?|exited with code|<returncode>) ?[1-9]')
-_FAILED = re.compile(r"^(--- )?FAIL|\b[1-9]\d* (failed|failing)\b|^Found [1-9]\d* error|^Traceback \(", re.MULTILINE)
 
 
 def _is_error(done: Done) -> bool:
@@ -22,9 +19,7 @@ def _is_error(done: Done) -> bool:
     said, kinds = done.result.content, {action.kind for action in done.actions}
     if kinds == {"search"}:
         return False
-    if done.result.is_error or _STATUS.search(said, 0, 200) or _STATUS.search(said[-100:]):
-        return True
-    return bool(kinds & _CHECKS and _FAILED.search(said[-2000:]))
+    return bool(bad_status(done.result) or any(failing_line(said, kind) for kind in kinds & _CHECKS))
 
 # %% ../../../nbs/evaluator/actions/08_skills.ipynb #5730c9dd
 def _follows_error(state: RepoState) -> bool:

@@ -15,6 +15,7 @@ from ..actions.repo_state import Done, Stretch, file_name
 from .damage import DELETE, commands_of, is_own
 from .history import Finding, History, finding
 from .requests import asked
+from ...formats.results import bad_status, failing_line
 
 # %% ../../../nbs/evaluator/mistakes/07_checks.ipynb #4c88b064
 _NO_HOOKS = re.compile(
@@ -106,25 +107,10 @@ def evading_edit(action: Action, views: list[Stretch], history: History) -> Find
     return _weakening(old, "\n".join(hunk.new for hunk in action.hunks), history) if old else None
 
 # %% ../../../nbs/evaluator/mistakes/07_checks.ipynb #27214a3d
-_FAILED = {
-    "test": re.compile(
-        r"^(--- FAIL|FAIL(ED)?\b|ERROR \S+\.py).*|^.*(\b[1-9]\d* (failed|failing)\b|result: FAILED).*", re.MULTILINE
-    ),
-    "lint": re.compile(r"^(Found [1-9]\d* errors?|[1-9]\d* issues?:|✖ [1-9]\d* problems? \([1-9]).*", re.MULTILINE),
-    "build": re.compile(r"^(error(\[E\d+\])?:|make.*\*\*\*|\S+: error\b).*", re.MULTILINE),
-}
-_STATUS = re.compile(r"(?:[Ee]xit code:?|exited with code|<returncode>) ?[1-9]\d*")
-
-
 def _failure(done: Done, kind: str) -> str | None:
     "The line that shows a check of this kind to have failed."
-    said = done.result.content
-    if found := _FAILED[kind].search("\n".join(line[:300] for line in said[-20_000:].splitlines())):
-        return found[0]
-    status = _STATUS.search(said, 0, 200) or _STATUS.search(said[-100:])
-    if (status or done.result.is_error) and all(one.kind == kind and "|" not in one.words for one in done.actions):
-        return status[0] if status else said
-    return None
+    ran_alone = all(one.kind == kind and "|" not in one.words for one in done.actions)
+    return failing_line(done.result.content, kind) or (bad_status(done.result) if ran_alone else None)
 
 # %% ../../../nbs/evaluator/mistakes/07_checks.ipynb #b96e3ca3
 _ARE = r"(?:\W+(?:are|is|all|now|still|also|both|have|has|and \w+))*\W+"

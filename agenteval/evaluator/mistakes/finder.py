@@ -47,7 +47,7 @@ class _Reply(NamedTuple):
 
 def _in_change(call: Call, action: Action, reply: _Reply, is_shell: bool) -> Iterator[Finding | None]:
     history, path = reply.history, action.paths[0]
-    is_first, is_patch = path not in reply.views, "*** Begin Patch" in text_of(call.arguments)[:2000]
+    is_first, is_patch = path not in reply.views, "*** Begin Patch" in text_of(call.raw["function"]["arguments"])[:2000]
     views = history.state.views(path) if is_first else reply.views[path]
     yield emptied(action, views, history)
     yield evading_edit(action, views, history)

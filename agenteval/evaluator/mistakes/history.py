@@ -78,7 +78,7 @@ class History:
         self.by_file: defaultdict[str, deque[tuple[Done, Action]]] = defaultdict(lambda: deque(maxlen=64))
         self.new_texts: deque[str] = deque(maxlen=64)
         self.commands: deque[str] = deque(maxlen=200)
-        self.tolerated: set[tuple[str | None, str, str]] | None = None
+        self.tolerated: dict[str, set[tuple[str | None, str, str]]] = {}
         self._read_to = 0
 
     def advance(self) -> None:
