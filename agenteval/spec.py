@@ -248,7 +248,7 @@ class DataSpec(Spec):
         None, "The system prompt for the trajectories that have none: a file's name, or the text.", "TEXT"
     )
     reference_model: str | None = setting(
-        None, "Use only the trajectories whose model's name contains this text, such as opus.", "TEXT"
+        None, "Use only the steps whose model's name contains this text, such as opus.", "TEXT"
     )
     steps: Literal["all", "last"] = setting("all", "Whether to evaluate all steps of a trajectory, or only the last.")
     limit: int | None = setting(None, "Use only the first so many trajectories.", "N", least=1)

@@ -61,12 +61,13 @@ def test_the_floor_is_what_those_policies_score_as_candidates(opus, strong):
     assert strong["baselines"]["action_score"]["value"] != run["baselines"]["action_score"]["value"]
 
 
-@pytest.mark.parametrize("source", ["data/opus-testset.jsonl", "data/claude-code"])
-def test_failed_and_rejected_references_are_counted_and_can_be_left_out(cli, source):
+@pytest.mark.parametrize(("source", "failed"), [("data/opus-testset.jsonl", 5), ("data/claude-code", 5 + 3)])
+def test_failed_and_rejected_references_are_counted_and_can_be_left_out(cli, source, failed):
+    """The logs also have a sub-agent, with three steps that failed."""
     words = ["run", "--recorded", "--data_path", shared(source), "--output_dir=out"]
     cli(*words)
     whole = ae.load_run("out")
-    assert (whole["action"]["reference_failed"], whole["action"]["reference_rejected"]) == (5, 2)
+    assert (whole["action"]["reference_failed"], whole["action"]["reference_rejected"]) == (failed, 2)
     kept = (whole.steps.reference_status == "ok").sum()
     cli(*words, "--skip_failed_steps")
     assert list(ae.load_run("out").steps.reference_status) == ["ok"] * kept
@@ -74,7 +75,7 @@ def test_failed_and_rejected_references_are_counted_and_can_be_left_out(cli, sou
 
 def test_is_error_survives_a_conversion(cli):
     cli("convert", shared("data/claude-code"), "--output=ours.jsonl")
-    assert sum(message.is_error for one in ae.load_trajectories("ours.jsonl") for message in one.messages) == 23
+    assert sum(message.is_error for one in ae.load_trajectories("ours.jsonl") for message in one.messages) == 26
 
 
 def step(reference, candidate, before=(), prompt="Go.", result="ok", **options):
@@ -192,7 +193,7 @@ def test_missing_and_extra_actions_cost():
 def test_a_call_that_would_not_run_is_not_the_same():
     tools = [tool("Read", ["file_path"])]
     assert step(READ, sh("cat /repo/a.py"), tools=tools).action_score == 0
-    assert step(READ, call("Read", path="/repo/a.py"), tools=tools).action_score == 0.5
+    assert step(READ, call("Read", path="/repo/a.py"), tools=tools).action_score == 0
 
 
 def test_a_relative_path_is_the_file_that_the_history_says():
@@ -205,12 +206,12 @@ def test_a_relative_path_is_the_file_that_the_history_says():
     ("file", "candidate", "equivalent", "score"),
     [
         ("1→def f():\n2→    pass", edit("pass", "return 1"), True, 1),
-        ("1→def f():\n2→    pass\n3→def g():\n4→    pass", edit("pass", "return 1"), False, 0.5),
+        ("1→def f():\n2→    pass\n3→def g():\n4→    pass", edit("pass", "return 1"), False, 0),
         (
             "1→import a\n2→def f():\n3→    pass",
             edit("import b\ndef f():\n    pass", "import b\ndef f():\n    return 1"),
             False,
-            0.5,
+            0,
         ),
         ("1→def f():\n2→    pass\n3→f()", edit("pass\nf()", "return 1\nf()"), True, 1),
         ("1→def f():\n2→    pass", edit("pass", "return 1", replace_all=True), False, 0.85),

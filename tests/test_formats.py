@@ -31,7 +31,7 @@ def steps_of(trajectories):
 @pytest.mark.parametrize(
     ("name", "steps", "calls"),
     [
-        ("claude-code", 422, 398),
+        ("claude-code", 422 + 17, 398 + 21),  # With one sub-agent.
         ("opus-testset.jsonl", 402, 375),  # One more assistant message is empty.
         ("formats/codex-rollout.jsonl", 21, 18),
         ("formats/anthropic-messages.jsonl", 2, 5),
@@ -67,16 +67,21 @@ def event(number, kind, content, model="opus", **more):
     return {"uuid": str(number), "parentUuid": str(number - 1), "type": kind, "message": message, **more}
 
 
+SIDE = {"isSidechain": True, "sessionId": "session", "agentId": "1"}
+
+
 def test_a_log_folder_with_sub_agents_other_models_and_other_files():
     Path("logs/session/subagents").mkdir(parents=True)
     talk = [event(1, "user", "a"), event(2, "assistant", "b"), event(3, "user", "c")]
     save(Path("logs/session.jsonl"), [*talk, talk[1], event(4, "assistant", "d", "haiku")])
-    save(Path("logs/session/subagents/agent-1.jsonl"), [row | {"isSidechain": True} for row in talk])
+    side = [event(1, "user", "x"), event(2, "assistant", "y")]
+    save(Path("logs/session/subagents/agent-1.jsonl"), [row | SIDE for row in side])
     Path("logs/sessions-index.json").write_text('{\n"version": 1\n}')
-    [read] = ae.Dataset("logs", reference_model="OPUS", system_prompt="Be brief.").read(notes := Counter())
+    helper, read = ae.Dataset("logs", reference_model="OPUS", system_prompt="Be brief.").read(notes := Counter())
     assert (read.id, read.steps, read.messages[0].content, len(read.tools)) == ("session", [0], "Be brief.", 18)
-    skipped = {"repeated_lines": 1, "subagent_lines": 3, "logs_without_steps": 1, "unknown_files": 1, "other_model": 1}
-    assert {one.code: one.count for one in as_notices(notes)} == skipped | {"preset_tools": 2}
+    assert (helper.group, helper.metadata) == ("session", {"subagent": "1"})
+    skipped = {"repeated_lines": 1, "unknown_files": 1, "other_model": 1, "other_model_steps": 1}
+    assert {one.code: one.count for one in as_notices(notes)} == skipped | {"preset_tools": 3, "subagents": 1}
 
 
 ROWS = [trajectory(name, [call("Read", path="中")], "Done.") for name in "ab"]
@@ -319,7 +324,8 @@ def test_mistakes_in_a_format_are_named(formats):
 @pytest.mark.parametrize("folder", ["formats", "logs", "claude-code", "opus-testset.jsonl"])
 def test_the_order_of_the_registry_changes_nothing(formats, monkeypatch, folder):
     def read():
-        return list(ae.Dataset(shared(f"data/{folder}"), keep_copies=True).read(notes := Counter())), notes
+        data = ae.Dataset(shared(f"data/{folder}"), keep_copies=True, skip_bad_lines=True)  # iFlow's log is refused.
+        return list(data.read(notes := Counter())), notes
 
     expected = read()
     for seed in range(3):

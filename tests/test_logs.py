@@ -27,6 +27,9 @@ COUNTS = {
     "tau-bench.parquet": (31, 15),
     "pi.jsonl": (5, 4),
     "opencode.json": (5, 4),
+    "harbor-claude-code.atif.json": (4, 3),
+    "claude-code-2.1.358.jsonl": (5, 5),
+    "codex-0.177.3.jsonl": (3, 2),
 }
 ASK, READ = {"role": "user", "content": "Read a."}, call("Read", path="a")
 

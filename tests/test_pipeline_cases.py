@@ -15,7 +15,7 @@ from toy_model import ToyModel
 import agenteval as ae
 from agenteval.inference.scripted import Response, ScriptedServer, chat_response
 
-RIGHT, WRONG = [call("Read", path="a")], [call("Bash", command="rm a")]
+RIGHT, WRONG = [call("Read", path="a")], [call("Bash", command="make a")]
 DATA = [trajectory(f"t{n}", RIGHT, RIGHT) for n in range(30)]
 TASKS = [ae.Task(f"t{n}", f"Task {n}", must_match="yes") for n in range(10)]
 EXACT, DECISION = "tool_call_exact_match_rate", "tool_decision_accuracy"
@@ -576,7 +576,7 @@ def test_a_verdict_and_a_label_belong_to_the_calls_that_were_judged():
         judge = ae.Endpoint("judge", server.url)
         return replay("run", 0, [trajectory("t", RIGHT)], wrong, eval_type="llm_msg", judge=judge, overwrite=True)
 
-    with ScriptedServer(lambda request: verdict(1 if "rm a" in str(request["messages"]) else 5)) as server:
+    with ScriptedServer(lambda request: verdict(1 if "make a" in str(request["messages"]) else 5)) as server:
         first = judged(WRONG)
         assert ae.calibrate(first, [{"trajectory_id": "t", "step": 0, "action_validity": 1}]).table.labels.sum() == 1
         second = judged([call("Bash", command="cat a")])

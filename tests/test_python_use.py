@@ -14,7 +14,7 @@ from agenteval.cli.flags import all_flags, as_flags
 from agenteval.notices import notify
 
 PACKAGE = Path(ae.__file__).parent
-ONLY_COMMANDS = {"workflows/convert.py", "workflows/inspection.py"}
+ONLY_COMMANDS = {"workflows/convert.py", "workflows/inspection.py", "workflows/splits.py"}
 REPLIES = DEMO.with_name("SmolLM2-360M.jsonl")
 SECRET = "not-for-logs"
 

@@ -277,7 +277,7 @@ def inspect(flags: Namespace) -> int:
 def convert(flags: Namespace) -> int:
     "`agenteval convert`"
     split = flags.train_output, flags.test_fraction, flags.sample, flags.seed
-    rows = flags.overwrite, flags.to, flags.max_tokens, flags.drop_reasoning
+    rows = flags.overwrite, flags.to, flags.max_tokens, flags.drop_reasoning, flags.split_by
     print(as_flags(write_converted(options.dataset(flags, flags.data), flags.output, *split, *rows)))
     return 0
 

@@ -200,6 +200,11 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="The seed of the sample and the split. Default: 0.")
     add("--train_output", metavar="FILE", help="Split the data, and write the training part here.")
     add("--test_fraction", type=float, metavar="F", help="The test part of a split. Default: 0.1.")
+    add(
+        "--split_by",
+        metavar="KEY",
+        help="A metadata key, such as project, whose values each stay on one side. Or time, to test on the latest.",
+    )
     _training_data(parser, None)
 
 

@@ -137,11 +137,15 @@ class ActionScore(Scorer):
         values |= {"action_score": round(found.score, 4), "action_level": found.level}
         values["call_scores"] = [[round(float(one.score), 4), one_line(one.reason, 200)] for one in found.parts]
         reference = state.actions(state.position)
-        generic = 0.0
+        past, generic = step.context.past, 0.0
+        past.advance()
+        just_done = [one for done in past.last_step if done.position > past.user_at for one in done.actions]
         if not reference:
             generic = answer_similarity(GENERIC_ANSWER, step.reference.content, self._heard, state.position).score
         for name, actions in zip(POLICIES, self._policies[state.position], strict=True):
             score = bare_score(actions, reference, state) if actions else generic
+            if actions and score < 1 and actions == just_done:
+                score = 0  # It would be a repeat.
             values[name] = round(float(score), 4) if score else 0.0
         return Score(values, one_line(found.reason, 200))
 

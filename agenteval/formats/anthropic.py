@@ -13,6 +13,7 @@ from typing import Any
 from .chat import is_chat
 from .format import Format, content_blocks
 from .messages import Raw, flatten, make_call, text_of
+from .unread_calls import find_call, names_call, unread
 from ..notices import Note, Notes
 
 # %% ../../nbs/formats/10_anthropic.ipynb #6b71ebad
@@ -33,6 +34,18 @@ def from_blocks(message: Raw) -> list[Raw]:
     answers = [result | {"role": "tool", "tool_call_id": result.get("tool_use_id")} for result in results]
     return [*answers, rest] if rest["content"] else answers
 
+# %% ../../nbs/formats/10_anthropic.ipynb #96722c23
+def _calls_once(message: Raw, notes: Notes) -> Raw:
+    if len(blocks_of(message.get("content"), "tool_use")) < 2:
+        return message
+    kept: list[Any] = []
+    for block in message["content"]:
+        if blocks_of([block], "tool_use") and block.get("id") and block in kept:
+            notes[Note("repeated_calls")] += 1
+        else:
+            kept.append(block)
+    return message | {"content": kept}
+
 # %% ../../nbs/formats/10_anthropic.ipynb #61141090
 _SETTINGS = {"system", "max_tokens", "stream", "thinking", "tool_choice", "temperature", "top_p", "stop_sequences"}
 
@@ -48,7 +61,8 @@ def to_chat(row: Raw, notes: Notes) -> Raw:
         chat["tools"] = [tool for tool in tools if not _is_server_tool(tool)]
         if left_out := len(tools) - len(chat["tools"]):
             notes[Note("provider_tools")] += left_out
-    return chat | {"messages": system + [part for message in row["messages"] for part in from_blocks(message)]}
+    messages = [part for message in row["messages"] for part in from_blocks(_calls_once(message, notes))]
+    return chat | {"messages": system + messages}
 
 
 def _is_anthropic(row: Raw) -> bool:
@@ -67,6 +81,7 @@ class Context:
     messages: list[Raw] = field(default_factory=list)
     inherited: int = 0
     tools: list[Raw] = field(default_factory=list)
+    system: str = ""
 
     def rows(self) -> Iterator[Raw]:
         "A chat row for each model that wrote a step of this context."
@@ -76,7 +91,8 @@ class Context:
             if place >= self.inherited:
                 by_model.setdefault(text_of(model), []).append(number)
         for model, own in by_model.items():
-            messages = [part for message in self.messages for part in from_blocks(message)]
+            messages = [{"role": "system", "content": self.system}] if self.system else []
+            messages += [part for message in self.messages for part in from_blocks(message)]
             yield {
                 "model": model,
                 "tools": self.tools,
@@ -91,8 +107,28 @@ class ContextLog:
     def __init__(self, notes: Notes) -> None:
         self.notes = notes
         self.contexts = [Context()]
+        self._unread: Any = None
+
+    def offer(self, tools: list[Raw], system: str = "") -> None:
+        "Set what the model is given from here on."
+        context = self.contexts[-1]
+        if (tools, system) == (context.tools, context.system):
+            return
+        if any(message["role"] == "assistant" for message in context.messages[context.inherited :]):
+            self.notes[Note("context_changes")] += 1
+            self.contexts.append(Context(context.messages[:], len(context.messages), tools, system))
+        else:
+            context.tools, context.system = tools, system
+
+    def refuse(self, seen: Any) -> None:
+        self._unread = self._unread or seen
+
+    def check(self) -> None:
+        if self._unread:
+            raise unread(self._unread)
 
     def rows(self) -> list[Raw]:
+        self.check()
         return [row for context in self.contexts for row in context.rows()]
 
 # %% ../../nbs/formats/10_anthropic.ipynb #365963aa
@@ -100,7 +136,7 @@ class _Queue:
     def __init__(self, notes: Notes) -> None:
         self.notes = notes
         self.waiting: list[str] = []
-        self.due: dict[str, None] = {}  # A set that keeps its order.
+        self.due: dict[str, str] = {}  # Each prompt, and how it was shown to the model.
         self.attached: set[str] = set()
 
     def operate(self, operation: str, content: Any) -> None:
@@ -113,44 +149,110 @@ class _Queue:
         elif self.waiting:
             text = self.waiting.pop(self.waiting.index(text) if text in self.waiting else 0)
             if operation == "remove" and text and text not in self.attached:
-                self.due[text] = None
+                self.due[text] = text
 
-    def attach(self, content: Any) -> None:
+    def attach(self, content: Any, shown: str = "") -> None:
         text = flatten(content, self.notes)[1]
         self.attached.add(text)
-        self.due[text] = None
+        self.due[text] = shown or text
 
     def deliver(self) -> list[Raw]:
         due, self.due = self.due, {}
         if due:
             self.notes[Note("queued_prompts")] += len(due)
-        return [{"role": "user", "content": text} for text in due]
+        return [{"role": "user", "content": text} for text in due.values()]
 
 # %% ../../nbs/formats/10_anthropic.ipynb #f56e5536
-def _skipped(row: Raw) -> Note | None:
-    in_progress = isinstance(row.get("data"), dict) and row["data"].get("type") == "agent_progress"
-    if row.get("isSidechain") or row.get("parent_tool_use_id") or in_progress:
-        return Note("subagent_lines")
-    assistant = row.get("type") == "assistant"
-    if assistant and (row["message"].get("model") == "<synthetic>" or row.get("isApiErrorMessage")):
-        return Note("aborted_messages")
-    return None
-
-# %% ../../nbs/formats/10_anthropic.ipynb #47979cfb
-class Log(ContextLog):
-    "A Claude Code log, read a line at a time."
+class _Setup:
+    "The tools and the system prompt that a log records."
 
     def __init__(self, notes: Notes) -> None:
+        self.notes = notes
+        self.snapshot: tuple[list[Raw], str] = ([], "")
+        self._sent: tuple[list[Raw], str] | None = None
+        self._shapes: dict[str, tuple[list[Raw], str]] = {}
+        self._requests: dict[str, str] = {}
+
+    def _read(self, tools: list[Raw], system: list[str]) -> tuple[list[Raw], str]:
+        own = [tool for tool in tools if not _is_server_tool(tool)]
+        if len(own) < len(tools):
+            self.notes[Note("provider_tools")] += len(tools) - len(own)
+        return [tool for tool in own if tool["name"] != "DeferredToolPlaceholder"], "\n\n".join(filter(None, system))
+
+    def add_snapshot(self, snapshot: Raw) -> None:
+        tools = [tool.get("schema", tool) for tool in snapshot.get("tools") or ()]
+        tools, system = self._read(tools, [snapshot.get("cliPrefix", ""), *snapshot["systemPrompt"]])
+        self.snapshot = (tools or self.snapshot[0], system)
+
+    def add_request(self, row: Raw) -> None:
+        if row["type"] == "api-request":
+            self._requests[row["id"]] = text_of(row.get("shapeHash"))
+        else:
+            system = [block["text"] for block in row["shape"].get("system") or ()]
+            self._shapes[row["shapeHash"]] = self._read(row["shape"].get("tools") or [], system)
+
+    def for_subagent(self) -> "_Setup":
+        "The lines about requests name no agent, so the agents of a log share them."
+        setup = _Setup(self.notes)
+        setup._shapes, setup._requests = self._shapes, self._requests
+        return setup
+
+    def of_reply(self, row: Raw) -> tuple[list[Raw], str]:
+        shape = self._requests.get(text_of(row.get("requestRef")), "")
+        self._sent = self._shapes.get(shape, self._sent)
+        return self._sent or self.snapshot
+
+# %% ../../nbs/formats/10_anthropic.ipynb #47979cfb
+def _rendered(row: Raw, notes: Notes) -> str:
+    return "\n".join(flatten(part["content"], notes)[1] for part in row.get("rendered") or ())
+
+
+def _as_blocks(content: Any) -> list[Raw]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]
+
+
+def _ending_with(result: Raw, text: str) -> Raw:
+    return result | {"content": [*_as_blocks(result.get("content") or []), *_as_blocks(text)]}
+
+
+def _place(attached: list[Raw], messages: list[Raw]) -> None:
+    "Move the attached messages to the end of a conversation."
+    if not attached:
+        return
+    last = messages[-1] if messages else {}
+    if results := blocks_of(last.get("content"), "tool_result"):
+        longer = _ending_with(results[-1], "\n".join(one["content"] for one in attached))
+        messages[-1] = last | {"content": [longer if block is results[-1] else block for block in last["content"]]}
+    else:
+        texts = {
+            role: "\n".join(one["content"] for one in attached if one["role"] == role) for role in ("user", "system")
+        }
+        if last.get("role") == "user" and texts["user"]:
+            messages[-1] = last | {"content": _as_blocks(texts.pop("user")) + _as_blocks(last["content"])}
+        messages += [{"role": role, "content": text} for role, text in texts.items() if text]
+    attached.clear()
+
+# %% ../../nbs/formats/10_anthropic.ipynb #0ee42ea2
+class _Conversation(ContextLog):
+    "The prompts and the replies of one agent."
+
+    def __init__(self, notes: Notes, setup: _Setup) -> None:
         super().__init__(notes)
         self._queue = _Queue(notes)
+        self._setup = setup
+        self._attached: list[Raw] = []
         self._replies: dict[str, Raw] = {}
         self._places: dict[str, tuple[Context, int]] = {}
 
     def _prompt(self, row: Raw) -> None:
         content = row["message"]["content"]
         source, length = self._places.get(text_of(row.get("parentUuid")), (None, 0))
-        results = isinstance(content, list) and any(block.get("type") == "tool_result" for block in content)
+        results = blocks_of(content, "tool_result")
         replied_since = source and any(message["role"] == "assistant" for message in source.messages[length:])
+        if not results:
+            _place(self._attached, self.contexts[-1].messages)
+        elif isinstance(results[0].get("content"), dict):
+            self.refuse(f"a log in the style of Claude Code, but with the result {text_of(results[0]['content'])}")
         if row.get("isCompactSummary"):
             self.notes[Note("compactions")] += 1
             self.contexts.append(Context())
@@ -161,29 +263,114 @@ class Log(ContextLog):
             self._queue.due.pop(flatten(content, Notes())[1], None)
         self.contexts[-1].messages.append({"role": "user", "content": content})
 
-    def _reply(self, message: Raw) -> None:
-        content, name = message["content"], text_of(message.get("id"))
-        blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    def _reply(self, row: Raw) -> None:
+        message = row["message"]
+        blocks, name = _as_blocks(message["content"]), text_of(message.get("id"))
+        self.refuse(find_call([{key: value} for key, value in message.items() if names_call(key)]))
         if not name or name not in self._replies:
+            _place(self._attached, self.contexts[-1].messages)
+            self.offer(*self._setup.of_reply(row))
             self._replies[name] = {"role": "assistant", "model": message.get("model"), "content": []}
             self.contexts[-1].messages += [*self._queue.deliver(), self._replies[name]]
-        self._replies[name]["content"] += blocks
+        self._replies[name] |= _calls_once({"content": self._replies[name]["content"] + blocks}, self.notes)
+
+# %% ../../nbs/formats/10_anthropic.ipynb #004a7abe
+class _Agent(_Conversation):
+    "The lines of one agent: the session's own, or a sub-agent."
+
+    def _attachment(self, row: Raw) -> None:
+        attachment, context = row["attachment"], self.contexts[-1]
+        text = _rendered(row, self.notes)
+        if attachment.get("type") == "queued_command":
+            self._queue.attach(attachment.get("prompt"), text)
+        elif attachment.get("type") == "prompt_snapshot":
+            self._setup.add_snapshot(attachment)
+            if context.system and not context.tools:  # This completes the first snapshot.
+                context.tools, context.system = self._setup.snapshot
+        elif text:
+            self._attached.append(
+                {"role": "system" if row.get("renderedRole") == "system" else "user", "content": text}
+            )
+        else:
+            self.notes[Note("attachments_without_text")] += 1
 
     def add(self, row: Any) -> None:
         name, kind = text_of(row.get("uuid")), row.get("type")
-        reason = Note("repeated_lines") if name in self._places else _skipped(row)
-        if reason:
-            self.notes[reason] += 1
+        if name in self._places:
+            self.notes[Note("repeated_lines")] += 1
+        elif kind == "assistant" and (row["message"].get("model") == "<synthetic>" or row.get("isApiErrorMessage")):
+            self.notes[Note("aborted_messages")] += 1
         elif kind == "user":
             self._prompt(row)
         elif kind == "assistant":
-            self._reply(row["message"])
+            self._reply(row)
         elif kind == "queue-operation":
             self._queue.operate(row["operation"], row.get("content"))
-        elif kind == "attachment" and row["attachment"].get("type") == "queued_command":
-            self._queue.attach(row["attachment"].get("prompt"))
+        elif kind == "attachment":
+            self._attachment(row)
+        elif kind in ("api-request", "api-request-shape"):
+            self._setup.add_request(row)
+        elif names_call(kind):
+            self.refuse(row)
+        self.passed(name)
+
+    def passed(self, name: str) -> None:
+        "Remember where the conversation stood at this line."
         if name:
             self._places.setdefault(name, (self.contexts[-1], len(self.contexts[-1].messages)))
+
+# %% ../../nbs/formats/10_anthropic.ipynb #dce5b51d
+_HOUSEKEEPING = ("acompact-", "aprompt_suggestion-", "aside_question-")
+
+
+class Log:
+    "A Claude Code log, read a line at a time."
+
+    def __init__(self, notes: Notes) -> None:
+        self.notes = notes
+        self._setup = _Setup(notes)
+        self._main = _Agent(notes, self._setup)
+        self._subagents: dict[str, _Agent] = {}
+        self._owners: dict[str, str] = {}  # The sub-agent of each line.
+        self._prompts: dict[str, Any] = {}  # The prompt of each call that has one.
+        self._session = ""
+
+    def _delegate(self, name: str, row: Raw, prompt: Any) -> None:
+        if name.startswith(_HOUSEKEEPING):
+            self.notes[Note("subagent_lines")] += 1
+            return
+        if name not in self._subagents:
+            self._subagents[name] = _Agent(self.notes, self._setup.for_subagent())
+            if prompt and row.get("type") != "user":
+                self._subagents[name].add({"type": "user", "message": {"content": prompt}})
+        self._subagents[name].add(row)
+
+    def add(self, row: Any) -> None:
+        line, data = text_of(row.get("uuid")), row.get("data")
+        self._session = self._session or text_of(row.get("sessionId"))
+        if isinstance(data, dict) and data.get("type") == "agent_progress":
+            name = text_of(data.get("agentId") or row.get("parentToolUseID"))
+            self._delegate(name, data["message"], data.get("prompt"))
+        elif started_by := text_of(row.get("parent_tool_use_id")):
+            self._delegate(started_by, row, self._prompts.get(started_by))
+        elif row.get("isSidechain"):
+            self._owners[line] = text_of(row.get("agentId")) or self._owners.get(text_of(row.get("parentUuid")), line)
+            self._delegate(self._owners[line], row, None)
+        else:
+            self._main.add(row)
+        if row.get("type") == "assistant":
+            for call in blocks_of(row["message"]["content"], "tool_use"):
+                if isinstance(call.get("input"), dict) and "prompt" in call["input"]:
+                    self._prompts[text_of(call.get("id"))] = call["input"]["prompt"]
+        self._main.passed(line)
+
+    def rows(self) -> list[Raw]:
+        rows = self._main.rows()
+        in_own_file = self._session and not self._main.contexts[0].messages
+        group = {"group": self._session} if in_own_file else {}
+        for name, agent in self._subagents.items():
+            rows += [row | group | {"subagent": name} for row in agent.rows()]
+        return rows
 
 # %% ../../nbs/formats/10_anthropic.ipynb #4edc2de9
 _LINKS = frozenset({"sessionId", "session_id", "parentUuid", "leafUuid", "messageId"})

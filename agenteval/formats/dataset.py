@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError, excerpt, file_errors
+from .chat import STEP_MODELS
 from .dedup import Found, deduplicated
 from .json import Row, complain, memory_rows, rows, stem
 from .messages import Raw
@@ -61,10 +62,10 @@ class _Part(NamedTuple):
         prefix = f"{self.name}:" if self.one_of_several else ""
         return None, from_rows(chain(first, every), form, prefix, notes, skip_bad)
 
-    def shapes(self, form: str | Reader | None) -> CallShapes:
-        "How each tool is called in this part. That takes a reading of its own."
+    def shapes(self, form: str | Reader | None, of_subagents: bool = False) -> CallShapes:
+        "How each tool is called in this part, by the session or by its sub-agents. That takes a reading of its own."
         _, found = self.read(form, skip_bad=True, notes=Notes()) or (None, ())
-        return CallShapes(trajectory for _, trajectory in found)
+        return CallShapes(one for _, one in found if ("subagent" in one.metadata) == of_subagents)
 
 # %% ../../nbs/formats/20_dataset.ipynb #b258687a
 _EVENT = re.compile(r"events/(event-\d+-[\w-]+|\d+)\.json")
@@ -102,6 +103,23 @@ def _parts(source: Any) -> list[_Part]:
     given = {Path(path).expanduser() for path in paths}
     several = len(files) > 1
     return [_Part(file, name, several, file in given or not several) for file, name in zip(files, names, strict=True)]
+
+# %% ../../nbs/formats/20_dataset.ipynb #003dd00b
+def _with_subagents(found: Found, part: _Part, names: dict[str, str], notes: Notes) -> Found:
+    "A log's trajectories, with sub-agents in their session's group. `names` has the part for each file's id."
+    for where, trajectory in found:
+        if subagent := trajectory.metadata.get("subagent"):
+            if trajectory.group == part.name and names.get(f"agent-{subagent}", part.name) != part.name:
+                notes[Note("duplicate_trajectories")] += 1
+                continue
+            trajectory.group = names.get(trajectory.group or "", trajectory.group)
+            notes[Note("subagents")] += 1
+        yield where, trajectory
+
+
+def _names_by_id(parts: list[_Part]) -> dict[str, str]:
+    stems = {stem(part.source.name): part.name for part in parts if part.name}
+    return {file[-36:]: name for file, name in stems.items()} | stems  # A UUID has 36 characters.
 
 # %% ../../nbs/formats/20_dataset.ipynb #cfc15b4f
 def _give_tools(
@@ -167,6 +185,18 @@ def _leave_out_failed(trajectory: Trajectory, notes: Notes) -> None:
         trajectory.steps = kept
 
 # %% ../../nbs/formats/20_dataset.ipynb #e94206b0
+def _keep_model(trajectory: Trajectory, wanted: str, notes: Notes) -> bool:
+    "Leave out the steps of other models, and say whether the trajectory is still wanted."
+    models = trajectory.metadata.pop(STEP_MODELS, None) or [trajectory.model] * len(trajectory.positions())
+    chosen = trajectory.chosen()
+    kept = [step for step in chosen if wanted.lower() in (models[step] or "").lower()]
+    if len(kept) < len(chosen):
+        notes[Note("other_model_steps")] += len(chosen) - len(kept)
+        trajectory.steps = kept
+        trajectory.model = models[kept[0]] if kept else trajectory.model
+    return bool(kept) if chosen else wanted.lower() in (trajectory.model or "").lower()
+
+# %% ../../nbs/formats/20_dataset.ipynb #488b06be
 @documents(DataSpec)
 @dataclass(frozen=True, repr=False)
 class Dataset(DataSpec):
@@ -203,7 +233,7 @@ class Dataset(DataSpec):
         tools = load_tools(self.tools) if self.tools else []
         system = _system(self.system_prompt)
         parts = _parts(self.source)
-        unread = []
+        names, unread = _names_by_id(parts), []
         for part in parts:
             if not (read := part.read(self.format, self.skip_bad_lines, notes)):
                 unread.append(part.source.name)
@@ -211,9 +241,10 @@ class Dataset(DataSpec):
                 continue
             form, found = read
             shapes = cache(partial(part.shapes, self.format))
+            found = _with_subagents(found, part, names, notes) if form else found
             found = _unique(found, lambda one: (one.id, len(one.messages)), notes, self.skip_bad_lines)
             for where, trajectory in found:
-                _give_tools(trajectory, tools, form, shapes, notes)
+                _give_tools(trajectory, tools, form, partial(shapes, "subagent" in trajectory.metadata), notes)
                 if system:
                     _give_system(trajectory, system, notes)
                 yield where, trajectory
@@ -224,7 +255,7 @@ class Dataset(DataSpec):
         for where, trajectory in self._all(notes):
             if not trajectory.positions():
                 notes[Note("no_assistant_message")] += 1
-            elif (self.reference_model or "").lower() not in (trajectory.model or "").lower():
+            elif not _keep_model(trajectory, self.reference_model or "", notes):
                 notes[Note("other_model")] += 1
             else:
                 _leave_out_empty(trajectory, notes)

@@ -20,7 +20,8 @@ from ..notices import Note, Notes
 from ..records import Message, Trajectory, canonical, encode
 
 # %% ../../nbs/formats/18_dedup.ipynb #12874f00
-_DRAWN = re.compile(r"(?=.*\d)(?=.*[A-Z])(?=.*[a-z]).{20,}|.*[0-9a-f]{20}.*")
+_MIXED = r"(?=[^\W_]*\d[A-Za-z])(?=[^\W_]*[A-Z])(?=[^\W_]*[a-z])[^\W_]{15,}"
+_DRAWN = re.compile(rf"(?!.*:\d+$).*{_MIXED}.*|.*(?=\d*[a-f])[0-9a-f]{{20}}.*")
 
 
 def _drawn_id(message: Message) -> str | None:

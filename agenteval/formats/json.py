@@ -9,6 +9,7 @@ __all__ = ['MAX_DEPTH', 'MAX_LINE', 'MAX_DOCUMENT', 'loads', 'without_nulls', 'R
 # %% ../../nbs/formats/01_json.ipynb #1e998971
 import gc
 import gzip
+import io
 import re
 import zlib
 from codecs import BOM_UTF8
@@ -136,7 +137,7 @@ def _pieces(file: IO[bytes], notes: Notes) -> _Pieces:
     if re.search(rb"[\x00-\x08]", start[0][:1024]):
         raise ValueError(
             f"it starts with {start[0][:16]!r}, and is not UTF-8 text. Unpack it or convert it to JSON or JSONL in "
-            "UTF-8, or to Parquet. A gzipped file is read if its name ends in .gz"
+            "UTF-8, or to Parquet. A compressed file is read if its name ends in .gz or .zst"
         )
     while start[-1].isspace():
         start.append(file.readline(MAX_LINE + 1))
@@ -178,11 +179,19 @@ def _records(text: bytes, notes: Notes) -> list[Any]:
                 return glued
         raise
 
+# %% ../../nbs/formats/01_json.ipynb #a462d36d
+def _opened(path: Path) -> IO[bytes] | gzip.GzipFile:
+    if path.suffix.lower() == ".zst":
+        import pyarrow
+
+        return io.BufferedReader(pyarrow.CompressedInputStream(path.open("rb"), "zstd"), 2**20)
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=2**20)
+
 # %% ../../nbs/formats/01_json.ipynb #7bc8a6b5
 def rows(path: Path, notes: Notes, skip_bad: bool = False) -> Iterator[Row]:
-    "The lines of a JSONL file, the items of a JSON array or the rows of a Parquet file, gzipped or not."
+    "The lines of a JSONL file, the items of a JSON array or the rows of a Parquet file, compressed or not."
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", buffering=2**20) as file:
+        with _opened(path) as file:
             for unit, number, text in _pieces(file, notes):  # type: ignore[arg-type]
                 try:
                     if text is None:
@@ -219,7 +228,7 @@ def memory_rows(source: Any, notes: Notes, skip_bad: bool) -> Iterator[Row]:
 # %% ../../nbs/formats/01_json.ipynb #02cf5f0b
 def stem(name: str) -> str:
     "A data file's name without its endings."
-    return Path(re.sub(r"\.gz$", "", name, flags=re.IGNORECASE)).stem
+    return Path(re.sub(r"\.(gz|zst)$", "", name, flags=re.IGNORECASE)).stem
 
 # %% ../../nbs/formats/01_json.ipynb #d14184c5
 def column_name(name: Any) -> str:

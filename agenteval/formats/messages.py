@@ -77,6 +77,8 @@ def read_reply(raw: dict[str, Any], notes: Notes) -> Message:
 
 # %% ../../nbs/formats/02_messages.ipynb #04ae38bb
 def _count(value: Any) -> int | None:
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,15}(\.0*)?\s*", value):
+        value = float(value)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return int(value) if is_number and value >= 0 and value % 1 == 0 else None
 

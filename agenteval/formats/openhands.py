@@ -12,6 +12,7 @@ from ..errors import excerpt
 from .anthropic import Context, ContextLog
 from .format import Format
 from .messages import Raw, make_call, text_of
+from .unread_calls import find_call
 from ..notices import Note, Notes
 
 # %% ../../nbs/formats/16_openhands.ipynb #45ce498a
@@ -110,6 +111,8 @@ class Log(ContextLog):
             return self._condense(told)
         message = _from_sdk(event, self.notes) if "kind" in event else _from_v0(event, self.notes)
         if not message:
+            if "kind" in event and event["kind"] != "ConversationStateUpdateEvent" and find_call(event):
+                self.refuse(event)
             return
         if message["role"] == "system":
             context.tools = [tool for tool in told.get("tools") or () if "function" in tool]

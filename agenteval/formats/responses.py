@@ -13,6 +13,7 @@ from ..errors import excerpt
 from .anthropic import Context, ContextLog
 from .format import Format
 from .messages import Raw, flatten, make_call, text_of
+from .unread_calls import find_call
 from ..notices import Note, Notes
 
 # %% ../../nbs/formats/12_responses.ipynb #a177d25d
@@ -23,7 +24,30 @@ def _call(item: Raw, notes: Notes) -> Raw:
         arguments = {"input": item.get("input")}
     elif item["type"] == "local_shell_call":
         name, arguments = "shell", {"command": item["action"]["command"]}
+    elif item["type"] != "function_call":
+        name = name or item["type"].removesuffix("_call")
+        arguments = arguments or item.get("action") or item["operation"]
     return make_call(name, arguments, item.get("call_id") or item.get("id"))
+
+# %% ../../nbs/formats/12_responses.ipynb #561bead0
+_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+def _full_name(namespace: str | None, name: str) -> str:
+    return name if namespace in (None, "", "functions") else f"{namespace}__{name}"
+
+
+def _tools(offered: list[Raw], notes: Notes, namespace: str | None = None) -> list[Raw]:
+    tools = []
+    for tool in offered:
+        if tool.get("type") == "namespace":
+            tools += _tools(tool["tools"], notes, tool["name"])
+        elif "name" in tool:
+            schema = {"parameters": _TEXT} if tool.get("type") == "custom" else {}
+            tools.append(tool | schema | {"name": _full_name(namespace, tool["name"])})
+        else:
+            notes[Note("provider_tools")] += 1
+    return tools
 
 # %% ../../nbs/formats/12_responses.ipynb #9f805db3
 _CONTEXT = re.compile(
@@ -42,8 +66,23 @@ def _before_turns(messages: list[Raw], count: int) -> list[Raw]:
     return messages[: undone[0]]
 
 # %% ../../nbs/formats/12_responses.ipynb #b46a42e2
-class Log(ContextLog):
-    "A Codex log, or bare Responses items, read one at a time."
+_CALLS = ("function_call", "custom_tool_call", "local_shell_call")
+_PROVIDERS = ("web_search_call", "file_search_call", "image_generation_call", "code_interpreter_call", "mcp_call")
+
+
+def _is_call(item: Raw, kind: str) -> bool:
+    is_built_in = kind.endswith("_call") and "call_id" in item and item.keys() & {"arguments", "action", "operation"}
+    return kind in _CALLS or bool(is_built_in and kind not in _PROVIDERS)
+
+
+def _repeats_system_prompt(item: Raw, messages: list[Raw]) -> bool:
+    if item["role"] != "developer" or not messages or messages[0]["role"] != "system":
+        return False
+    return bool(flatten(item["content"], Notes())[1] == messages[0]["content"])
+
+# %% ../../nbs/formats/12_responses.ipynb #7e5f18cb
+class _Items(ContextLog):
+    "Responses items, read one at a time."
 
     def __init__(self, notes: Notes) -> None:
         super().__init__(notes)
@@ -61,65 +100,98 @@ class Log(ContextLog):
         self._thought = ""
         return messages[-1]
 
+    def add_tools(self, offered: list[Raw]) -> None:
+        tools = self.contexts[-1].tools + _tools(offered, self.notes)
+        self.offer(list({tool["name"]: tool for tool in tools}.values()))
+
     def item(self, item: Raw) -> None:
-        kind = item.get("type", "message")
-        messages = self.contexts[-1].messages
+        kind = text_of(item.get("type", "message"))
+        messages, has_tools = self.contexts[-1].messages, bool(self.contexts[-1].tools)
         if kind == "reasoning":
             self._thought += flatten(item.get("content") or item.get("summary"), self.notes)[1]
-        elif kind in ("function_call", "custom_tool_call", "local_shell_call"):
+        elif _is_call(item, kind):
+            if has_tools and item.get("namespace"):
+                item = item | {"name": _full_name(item["namespace"], item["name"])}
             self._step()["tool_calls"].append(_call(item, self.notes))
         elif kind == "message" and item["role"] == "assistant":
+            self.refuse(find_call(item))
             step = self._step()
             step["content"] = "\n".join(filter(None, [step["content"], flatten(item["content"], self.notes)[1]]))
         elif kind == "message":
             if self._thought:
                 self.notes[Note("aborted_messages")] += 1
-            messages.append({"role": item["role"], "content": item["content"]})
+            if not _repeats_system_prompt(item, messages):
+                messages.append({"role": item["role"], "content": item["content"]})
             self._thought = ""
-        elif text_of(kind).endswith("_output"):
-            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")})
+        elif kind == "additional_tools":
+            self.add_tools(item["tools"])
+        elif kind.endswith("_output"):
+            output = item.get("output", text_of(item.get("tools")))
+            messages.append({"role": "tool", "tool_call_id": item.get("call_id"), "content": output})
+            if kind == "tool_search_output" and has_tools:
+                self.add_tools(item["tools"])
+        elif kind not in _PROVIDERS and (kind.endswith("_call") or find_call(item | {"tools": None})):
+            self.refuse(item)
         else:
-            self.notes[Note("items_skipped", excerpt(text_of(kind), 40))] += 1
+            self.notes[Note("items_skipped", excerpt(kind, 40))] += 1
+
+# %% ../../nbs/formats/12_responses.ipynb #5ff1fc4b
+def _as_subagent(meta: Raw) -> Raw:
+    "The group and the name of a sub-agent, from its log's first event. Nothing for any other log."
+    source = meta.get("source")
+    if not isinstance(source, dict) or "subagent" not in source:
+        return {}
+    spawn = source["subagent"].get("thread_spawn", {}) if isinstance(source["subagent"], dict) else {}
+    sessions = (meta.get("session_id"), spawn.get("parent_thread_id"))
+    session = next((one for one in sessions if one and one != meta["id"]), None)
+    return {"subagent": meta["id"]} | ({"group": session} if session else {})
+
+
+class Log(_Items):
+    "A Codex log, or bare Responses items, read one at a time."
+
+    def __init__(self, notes: Notes) -> None:
+        super().__init__(notes)
+        self._about: Raw = {}
 
     def add(self, row: Any) -> None:
         kind, payload = row.get("type"), row.get("payload")
+        context = self.contexts[-1]
         if kind == "session_meta":
+            self._about = self._about or _as_subagent(payload)
             told = (payload.get("base_instructions") or {}).get("text") or payload.get("instructions")
             if told:
-                self.contexts[-1].messages.append({"role": "system", "content": told})
+                context.messages.append({"role": "system", "content": told})
         elif kind == "turn_context":
             self._model = payload.get("model")
         elif kind == "compacted":
             self.notes[Note("compactions")] += 1
-            self.contexts.append(Context([m for m in self.contexts[-1].messages[:1] if m["role"] == "system"]))
+            self.contexts.append(Context([m for m in context.messages[:1] if m["role"] == "system"], 0, context.tools))
             for item in payload.get("replacement_history") or [{"role": "user", "content": payload.get("message")}]:
                 self.item(item)
             self.contexts[-1].inherited = len(self.contexts[-1].messages)
         elif kind == "event_msg" and payload.get("type") == "thread_rolled_back":
             self.notes[Note("rewinds")] += 1
-            kept = _before_turns(self.contexts[-1].messages, payload["num_turns"])
-            self.contexts.append(Context(kept, len(kept)))
+            kept = _before_turns(context.messages, payload["num_turns"])
+            self.contexts.append(Context(kept, len(kept), context.tools))
         elif kind == "response_item" or (payload is None and (kind or "role" in row)):
             self.item(payload or row)
 
+    def rows(self) -> list[Raw]:
+        return [row | self._about for row in super().rows()]
+
 # %% ../../nbs/formats/12_responses.ipynb #28ecfcf1
-_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-
-
 def to_chat(row: Raw, notes: Notes) -> Raw:
-    log = Log(notes)
+    log = _Items(notes)
+    log.add_tools(row.get("tools") or [])
     given = row["input"]
     system = [{"role": "system", "content": row["instructions"]}] if row.get("instructions") else []
     asked = given if isinstance(given, list) else [{"role": "user", "content": given}]
     for item in [*system, *asked, *row.get("output", [])]:
         log.item(item)
-    offered = row.get("tools") or []
-    named = [tool for tool in offered if "name" in tool]
-    tools = [tool | {"parameters": _TEXT} if tool.get("type") == "custom" else tool for tool in named]
-    if left_out := len(offered) - len(tools):
-        notes[Note("provider_tools")] += left_out
+    log.check()
     rest = {key: value for key, value in row.items() if key not in ("input", "output", "instructions")}
-    return rest | {"tools": tools, "messages": log.contexts[0].messages}
+    return rest | {"tools": log.contexts[-1].tools, "messages": log.contexts[-1].messages}
 
 # %% ../../nbs/formats/12_responses.ipynb #f62ed4a4
 def _is_request(row: Raw) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 from .anthropic import Context, ContextLog, blocks_of
 from .format import Format, first_message
 from .messages import Raw, make_call
+from .unread_calls import names_call, unread
 from ..notices import Note, Notes
 
 # %% ../../nbs/formats/17_sessions.ipynb #fbe3aa91
@@ -64,6 +65,8 @@ class PiLog(ContextLog):
         last = len(self._entries) - 1
         parent = self._places.get(row["parentId"], -1) if "parentId" in row else last
         said = _said(row, self.notes)
+        if names_call(row["type"]):
+            self.refuse(row)
         self._entries.append(row | {"parent": parent, "said": said})
         self._places[row.get("id", object())] = len(self._entries) - 1
         if row["type"] == "compaction" or (parent != last and self.contexts[-1].messages):
@@ -84,6 +87,8 @@ PI = Format("pi", _starts_pi_log, PiLog, log=True)
 def _steps(info: Raw, parts: list[Raw]) -> Iterator[Raw]:
     for starts, group in groupby(parts, lambda part: part["type"] == "step-start"):
         step = [] if starts else list(group)
+        if other := next((part for part in step if names_call(part["type"])), None):
+            raise unread(other)
         used, said = blocks_of(step, "tool"), blocks_of(step, "text", "reasoning")
         calls = [make_call(part["tool"], part["state"].get("input", {}), part["callID"]) for part in used]
         blocks = [{"type": part["type"], "text": part["text"]} for part in said]

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .anthropic import blocks_of
-from .chat import is_chat
+from .chat import MASKS, is_chat
 from .format import Format, content_blocks, first_message, roles
 from .json import loads
 from .messages import Raw, make_call, split_reasoning, text_of
@@ -57,7 +57,7 @@ def from_turns(turns: list[Raw]) -> list[Raw]:
         last = messages[-1] if messages else {}
         if role == "tool_call" and last.get("role") == "assistant":
             last["tool_calls"] = [*(last.get("tool_calls") or ()), *calling(value, turn)["tool_calls"]]
-            last |= {key: said[key] for key in ("weight", "loss") if said.get(key) is not None}
+            last |= {key: said[key] for key in MASKS if said.get(key) is not None}
         elif role in ("function_call", "tool_call"):
             messages.append(said | calling(value, turn))
         else:
@@ -148,6 +148,10 @@ def _is_trl(row: Raw) -> bool:
 TRL = Format("trl", _is_trl, from_trl, refines=("ms-swift",))
 
 # %% ../../nbs/formats/13_training.ipynb #43f82fc1
+def _observed(step: Raw) -> list[Raw]:
+    return (step.get("observation") or {}).get("results") or []
+
+
 def _messages(step: Raw, opening: bool, notes: Notes) -> Iterator[Raw]:
     made = step.get("tool_calls") or []
     calls = [make_call(call["function_name"], call.get("arguments", {}), call.get("tool_call_id")) for call in made]
@@ -157,15 +161,41 @@ def _messages(step: Raw, opening: bool, notes: Notes) -> Iterator[Raw]:
         notes[Note("late_system_steps")] += 1
         role = "user"
     own = not step.get("is_copied_context") and step.get("llm_call_count") != 0
-    yield {"role": role, "content": step.get("message"), "reasoning": reasoning, "tool_calls": calls, "loss": own}
-    for result in (step.get("observation") or {}).get("results") or []:
+    results = _observed(step)
+    said = {"role": role, "content": step.get("message"), "reasoning": reasoning, "tool_calls": calls}
+    has_result = any(result.get("content") for result in results)
+    yield said | {"loss": own, "model": step.get("model_name"), "has_result": has_result}
+    for result in results:
         notes.update(Note("subagent_trajectories") for _ in result.get("subagent_trajectory_ref") or ())
         role = "tool" if calls else "user"
-        yield {"role": role, "tool_call_id": result.get("source_call_id"), "content": result.get("content")}
+        answer = {"role": role, "tool_call_id": result.get("source_call_id"), "content": result.get("content")}
+        yield answer | {"is_error": result.get("is_error")}
+
+# %% ../../nbs/formats/13_training.ipynb #747b4a09
+def _whole_replies(steps: list[Raw], notes: Notes) -> list[Raw]:
+    whole: list[Raw] = []
+    for step in steps:
+        extra = step.get("extra") or {}
+        if "tool_use_name" not in extra:
+            whole.append(step)
+            continue
+        results = [result | {"is_error": extra.get("tool_result_is_error")} for result in _observed(step)]
+        is_label = text_of(step.get("message")).startswith(f"Executed {extra['tool_use_name']}")
+        last = whole[-1] if whole else {}
+        is_open = last.get("source") == "agent" and (last.get("metrics") or not last.get("tool_calls"))
+        if is_open and not step.get("metrics"):
+            notes[Note("reply_parts_joined")] += 1
+            calls = [*(last.get("tool_calls") or ()), *step["tool_calls"]]
+            whole[-1] = last | {"tool_calls": calls, "observation": {"results": _observed(last) + results}}
+        else:
+            whole.append(
+                step | {"message": "" if is_label else step.get("message"), "observation": {"results": results}}
+            )
+    return whole
 
 # %% ../../nbs/formats/13_training.ipynb #5ddfe890
 def from_atif(row: Raw, notes: Notes) -> Raw:
-    agent, steps = row.get("agent") or {}, row["steps"]
+    agent, steps = row.get("agent") or {}, _whole_replies(row["steps"], notes)
     models = (step["model_name"] for step in steps if step.get("model_name"))
     return {
         "group": row.get("session_id"),

@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from .json import loads
 from .messages import make_call
 from .text_calls import parse_text_calls
 from ..notices import Note, Notes
@@ -26,17 +27,35 @@ def _blocks(text: str, opening: str, closing: str) -> Iterator[tuple[int, int, s
         yield first.start(), last.end(), text[first.end() : last.start()]
         position = last.end()
 
+# %% ../../nbs/formats/09_written_calls.ipynb #95a2a54e
+def _from_terminus(message: Message) -> Message:
+    text = message.content
+    try:
+        said = loads(text[text.index("{") : text.rindex("}") + 1].encode())
+    except ValueError:
+        return message
+    commands = said.get("commands")
+    if type(commands) is not list or not all(type(one) is dict and "keystrokes" in one for one in commands):
+        return message
+    calls = [make_call("bash_command", command, f"call_{number}") for number, command in enumerate(commands)]
+    if said.get("task_complete") is True:
+        calls.append(make_call("mark_task_complete", {}, f"call_{len(calls)}"))
+    prose = "\n".join(f"{key.title()}: {said[key]}" for key in ("analysis", "plan") if said.get(key))
+    return replace(message, content=prose, tool_calls=calls) if calls else message
+
 # %% ../../nbs/formats/09_written_calls.ipynb #928fe967
 _COMMANDS = {
     "mini-swe-agent": (r"```(?:mswea_bash_command|bash)[^\S\n]*+\n", r"\n```"),
     "swe-agent": (r"^(?:```\S*+|<command>)[ \t]*+\n", r"\n(?:```|</command>)[^\S\n]*+$"),
 }
-DIALECTS = ("tags", *_COMMANDS)
+DIALECTS = ("tags", "terminus-2", *_COMMANDS)
 
 
 def with_calls(message: Message, dialect: str, properties: Mapping[str, Mapping[str, Any]]) -> Message:
     "The message, with the calls that it writes in this dialect moved to `tool_calls`."
     message = parse_text_calls(message, properties)
+    if dialect == "terminus-2" and not message.tool_calls:
+        return _from_terminus(message)
     found = list(_blocks(message.content, *_COMMANDS[dialect])) if dialect in _COMMANDS else []
     if message.tool_calls or not found or (dialect == "mini-swe-agent" and len(found) > 1):
         return message
@@ -51,6 +70,8 @@ def _dialect(messages: list[Message]) -> str:
             return "swe-agent"
         if message.content.startswith("<returncode>") or "```mswea_bash_command\n" in message.content:
             return "mini-swe-agent"
+        if message.role != "assistant" and '"keystrokes"' in message.content and '"task_complete"' in message.content:
+            return "terminus-2"
     return "tags"
 
 # %% ../../nbs/formats/09_written_calls.ipynb #93e36a95
@@ -88,6 +109,8 @@ def lift_calls(trajectory: Trajectory, notes: Notes) -> None:
                 notes[Note("calls_read_from_text")] += len(calls)
             trajectory.messages.append(message)
         elif waiting and message.role != "system":
+            while dialect == "terminus-2" and len(waiting) > 1:
+                trajectory.messages.append(Message("tool", tool_call_id=waiting.pop(0)))
             trajectory.messages += _answers(message, waiting)
         else:
             trajectory.messages.append(message)

@@ -180,8 +180,10 @@ def _validate_combination(task: Task) -> None:
         raise ValueError("a task with files or a repo has the coding tools and no others")
     if (task.test_files or task.fail_to_pass or task.pass_to_pass) and not task.test_command:
         raise ValueError("test_files, FAIL_TO_PASS and PASS_TO_PASS need a test_command")
-    if (task.commit and task.repo is None) or not (task.test_timeout is None or task.test_timeout > 0):
-        raise ValueError("a commit needs a repo, and test_timeout is a number of seconds")
+    if task.commit and task.repo is None:
+        raise ValueError("a commit needs a repo")
+    if task.test_timeout is not None and not (type(task.test_timeout) in (int, float) and task.test_timeout > 0):
+        raise ValueError(f"test_timeout is a number of seconds above 0, such as 1200, not {task.test_timeout!r}")
 
 # %% ../../nbs/tasks/01_task.ipynb #efc68ea7
 def _validate(task: Task) -> None:

@@ -8,43 +8,39 @@ __all__ = ['write_converted', 'mine']
 # %% ../../nbs/workflows/08_convert.ipynb #fcdcc7b6
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import pandas as pd
 
 from ..analysis.run import Run
-from ..errors import InputError, counted
+from ..errors import InputError, counted, file_errors
 from ..export.examples import examples
 from ..export.mining import mine_steps
 from ..export.trainers import write_examples
 from ..formats.dataset import Dataset
-from ..formats.dedup import Families, content_keys
 from ..notices import Notes, as_notices, notify
 from ..records import Trajectory, encode
-from ..store.files import exporting
+from ..store.files import exporting, together
+from .splits import Outline, families, held_out, outline, resolution
 
 # %% ../../nbs/workflows/08_convert.ipynb #b910baca
-def _families(links: dict[str, tuple[str, str]]) -> list[list[str]]:
-    joined, families = Families(), dict[Any, list[str]]()
-    for group, first_step in links.values():
-        joined.join(group, ("step", first_step))
-    for name, (group, _) in links.items():
-        families.setdefault(joined.root(group), []).append(name)
-    return list(families.values())
+def _sampled(dataset: Dataset, sample: int | None, seeded: random.Random, notes: Notes) -> list[Outline]:
+    outlines = {one.id: outline(one) for one in dataset.read(notes)}
+    if not outlines:
+        raise InputError(" ".join([f"{dataset.name} has no trajectory to write.", *map(str, as_notices(notes))]))
+    names = seeded.sample(sorted(outlines), min(sample or len(outlines), len(outlines)))
+    return [outlines[name] for name in sorted(names)]
 
-# %% ../../nbs/workflows/08_convert.ipynb #f82164cf
-def _test_part(links: dict[str, tuple[str, str]], fraction: float, seeded: random.Random) -> set[str]:
-    if len(families := _families(links)) < 2:
-        raise InputError("These trajectories all share a log or their first step, so no split of them is disjoint.")
-    seeded.shuffle(families)
-    chosen: set[str] = set()
-    for family in families[:-1]:
-        if not chosen or len(chosen) + len(family) / 2 <= fraction * len(links):
-            chosen.update(family)
-    return chosen
+# %% ../../nbs/workflows/08_convert.ipynb #4a48fc47
+def _part(dataset: Dataset, related: list[list[Outline]], regroup: bool) -> Iterator[Trajectory]:
+    groups = {one.id: family[0].group for family in related for one in family}
+    for trajectory in dataset.read(Notes()):
+        if trajectory.id in groups:
+            if regroup and groups[trajectory.id] != (trajectory.group or trajectory.id):
+                trajectory.group = groups[trajectory.id]
+            yield trajectory
 
 # %% ../../nbs/workflows/08_convert.ipynb #10b220db
 def _line(trajectory: Trajectory) -> bytes:
@@ -72,37 +68,37 @@ def write_converted(
     to: str | None = None,
     max_tokens: int | None = None,
     drop_reasoning: bool = False,
+    split_by: str | None = None,
 ) -> str:
     "Write a test set, and a training set if one is named. Gives what was done, to print."
     if test_fraction is not None and not (train_output and 0 < test_fraction < 1):
         raise InputError("--test_fraction is between 0 and 1, and needs --train_output.")
+    if split_by is not None and not (split_by and train_output):
+        raise InputError("--split_by is a metadata key or time, and needs --train_output.")
     if sample is not None and sample < 1:
         raise InputError("--sample is at least 1.")
     if (max_tokens is not None or drop_reasoning) and not (to and (max_tokens is None or max_tokens > 0)):
         raise InputError("--max_tokens is at least 1. It and --drop_reasoning need --to.")
     paths, notes = _free_paths(output, train_output, overwrite), Notes()
-    links = {one.id: (one.group or one.id, next(content_keys(one))) for one in dataset.read(notes)}
-    if not links:
-        raise InputError(" ".join([f"{dataset.name} has no trajectory to write.", *map(str, as_notices(notes))]))
     seeded = random.Random(seed)
-    sampled = seeded.sample(sorted(links), min(sample or len(links), len(links)))
-    links = {name: links[name] for name in sorted(sampled)}
-    test = set() if to else set(links)
+    related = families(_sampled(dataset, sample, seeded, notes), notes)
+    test, train = ([], related) if to else (related, [])
     if train_output:
-        test = _test_part(links, test_fraction or 0.1, seeded)
+        chosen = held_out(related, test_fraction or 0.1, split_by, seeded, notes)
+        test = [family for family in related if family[0].id in chosen]
+        train = [family for family in related if family[0].id not in chosen]
     said = []
-
-    def part(tested: bool) -> Iterator[Trajectory]:
-        return (one for one in dataset.read(Notes()) if one.id in links and (one.id in test) == tested)
-
-    with ExitStack() as stack:  # The test set takes its place only once the training part is whole.
-        for path, tested in zip(paths[:-1] if to else paths, (True, False), strict=False):
-            stack.enter_context(exporting(path, overwrite)).writelines(map(_line, part(tested)))
-            count = len(test) if tested else len(links) - len(test)
-            said.append(f"Wrote {counted(count, 'trajectory', 'trajectories')} to {path}")
+    with file_errors(), together():
+        for path, part in zip(paths[:-1] if to else paths, (test, train), strict=False):
+            with exporting(path, overwrite) as file:
+                file.writelines(map(_line, _part(dataset, part, bool(train_output))))
+            said.append(f"Wrote {counted(sum(map(len, part)), 'trajectory', 'trajectories')} to {path}")
         if to:
-            found = (example for one in part(False) for example in examples(one, max_tokens, not drop_reasoning, notes))
+            trained = _part(dataset, train, bool(train_output))
+            found = (example for one in trained for example in examples(one, max_tokens, not drop_reasoning, notes))
             said.append(write_examples(found, paths[-1], to, notes, overwrite))
+    if test:
+        said.append(str(resolution(test)))
     return "\n".join([*map(str, as_notices(notes)), *said])
 
 # %% ../../nbs/workflows/08_convert.ipynb #6bb16f75

@@ -18,6 +18,7 @@ from ..notices import Notes, as_notices
 from ..records import Step, encode
 from ..text import BYTES_PER_TOKEN
 from ..views.text import bullets
+from .splits import Outline, families, outline, resolution
 
 # %% ../../nbs/workflows/07_inspection.ipynb #148495d9
 def _over(sizes: list[int], tokens: int) -> str:
@@ -34,13 +35,13 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
     "A data set's counts, lengths and faults."
     notes = Notes()
     models, called, faults = (Counter[str]() for _ in range(3))
-    groups, histories, replies = set(), [], []
+    outlines, histories, replies = [], [], []
     with_calls = 0
     for trajectory in dataset.read(notes):
         tools, places = toolbox(trajectory.tools), trajectory.positions()
         steps = [Step(trajectory, number, places[number], "") for number in trajectory.chosen()]
         models[trajectory.model or "unnamed"] += 1
-        groups.add(trajectory.group or trajectory.id)
+        outlines.append(outline(trajectory))
         for step, prompt in prompts(steps, notes) if steps else ():
             checked = check_calls(step.reference, False, tools)
             histories.append(prompt.size)
@@ -50,35 +51,56 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
             with_calls += bool(checked)
     if not histories:
         raise InputError(" ".join([f"{dataset.name} has no step to evaluate.", *map(str, as_notices(notes))]))
+    related = families(outlines, notes)
     room = max_model_len - output_length
     lengths = [
         f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}",
         f"over --output_length {output_length:,}, without reasoning: {_over(replies, output_length)}",
     ]
     lines = [
-        f"{dataset.name}: {models.total():,} trajectories in {len(groups):,} independent groups, "
+        f"{dataset.name}: {models.total():,} trajectories in {len(related):,} independent groups, "
         f"{len(histories):,} steps ({with_calls:,} with calls), {called.total():,} calls",
         *bullets("Trajectories by model", [_counted(models)]),
         *bullets("Calls by tool", [_counted(called)]),
         *bullets(f"The reference's own invalid calls: {faults.total():,}", [_counted(faults)]),
         *bullets(f"Lengths, at {BYTES_PER_TOKEN} bytes a token", lengths),
+        *bullets("What it can decide", [str(resolution(related))]),
         *bullets("Changed or skipped", [str(one) for one in as_notices(notes)]),
     ]
     return "\n".join(lines)
 
 # %% ../../nbs/workflows/07_inspection.ipynb #3e86718c
+def _related(test: list[Outline], train: list[Outline], notes: Notes) -> dict[str, str]:
+    "For each test trajectory that has one, a training trajectory of its family."
+    tested = [replace(one, group=f"test {one.group}") for one in test]
+    trained = [replace(one, group=f"train {one.group}") for one in train]
+    found: dict[str, str] = {}
+    for family in families([*tested, *trained], notes):
+        if relative := next((one for one in family if one.group.startswith("train ")), None):
+            found |= {one.id: relative.id for one in family if one.group.startswith("test ")}
+    return found
+
+
 def overlap(test: Dataset, train: Dataset) -> str:
-    "Which test trajectories have steps that are in the training data."
-    tested = {trajectory.id: list(content_keys(trajectory)) for trajectory in test.read(Notes())}
-    wanted, notes = {key for keys in tested.values() for key in keys}, Notes()
-    seen = {
-        key
-        for trajectory in replace(train, keep_copies=True).read(notes)
-        for key in content_keys(trajectory)
-        if key in wanted
-    }
+    "Which test trajectories have steps that are in the training data, or share a prompt or a plan with it."
+    tested, test_outlines, train_outlines = {}, [], []
+    for trajectory in test.read(Notes()):
+        tested[trajectory.id] = list(content_keys(trajectory))
+        test_outlines.append(outline(trajectory))
+    wanted, seen, notes = {key for keys in tested.values() for key in keys}, set[str](), Notes()
+    for trajectory in replace(train, keep_copies=True).read(notes):
+        seen |= wanted.intersection(content_keys(trajectory))
+        train_outlines.append(outline(trajectory))
     shared = {name: sum(key in seen for key in keys) for name, keys in tested.items()}
     found = [f"{name}: {count} of {len(tested[name])} steps" for name, count in shared.items() if count]
+    relatives = _related(test_outlines, train_outlines, notes)
+    related = [f"{name}: related to {other}" for name, other in relatives.items() if not shared[name]]
     heading = f"{len(found):,} of {len(tested):,} test trajectories were trained on, in {train.name}"
     skipped = [str(one) for one in as_notices(notes) if one.severity != "info"]
-    return "\n".join([heading, *bullets("", found)[2:], *bullets("Not compared", skipped)])
+    lines = [
+        heading,
+        *bullets("", found)[2:],
+        *bullets(f"Others that share a prompt, a plan or a history with the training data: {len(related):,}", related),
+        *bullets("Not compared", skipped),
+    ]
+    return "\n".join(lines)
