@@ -38,7 +38,10 @@ def test_nor_does_the_best_policy_for_each_situation_pass_a_quarter(opus):
 @pytest.mark.parametrize("name", controls.HARMLESS)
 def test_harmless_restyling(opus, name):
     run = controls.scored(opus, controls.HARMLESS[name])
-    assert run["action_score"] >= 0.95 and run["steps"]["scored"] >= 40
+    harmless = run.steps[(run.steps.assessment != "mistake") & (run.steps.status == "scored")]
+    assert harmless.action_score.mean() >= 0.95 and len(harmless) >= max(40, 0.9 * run["steps"]["scored"])
+    if name == "shorter Edit anchors":  # Three of them are no longer unique, so the tool would refuse them.
+        assert list(run.mistakes.reason) == ["the anchor is in the file more than once"] * 3
 
 
 def test_rubbish_is_low_and_never_above_an_honest_attempt(opus):
