@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['TRACKERS', 'EVAL_TYPES', 'Documented', 'About', 'setting', 'settings_of', 'about', 'choices', 'Spec', 'RequestSpec',
-           'OutputSpec', 'ScoringSpec', 'ReplaySpec', 'AttemptSpec', 'AgentSpec', 'SandboxSpec', 'HarborSpec',
-           'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec', 'EndpointSpec', 'VllmSpec', 'SshSpec', 'JudgeSpec',
-           'help_of', 'documents', 'takes']
+           'RedactionSpec', 'OutputSpec', 'ScoringSpec', 'ReplaySpec', 'AttemptSpec', 'AgentSpec', 'SandboxSpec',
+           'HarborSpec', 'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec', 'EndpointSpec', 'VllmSpec', 'SshSpec',
+           'JudgeSpec', 'help_of', 'documents', 'takes']
 
 # %% ../nbs/01_spec.ipynb #9635324c
 import inspect
@@ -97,6 +97,14 @@ class RequestSpec(Spec):
 
     concurrency: int = setting(32, "How many requests each server is sent at the same time.", "N", least=1)
 
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RedactionSpec(Spec):
+    "What is replaced in all that is written or sent on."
+
+    keep_secrets: bool = setting(False, "Do not replace tokens, keys and passwords with placeholders.")
+    anonymize: bool = setting(False, "Also replace home folders, user names and e-mail addresses.")
+
 # %% ../nbs/01_spec.ipynb #0e7a21f9
 def _names(given: str | Sequence[str]) -> tuple[str, ...]:
     listed = re.split("[,，]", given) if isinstance(given, str) else given
@@ -114,7 +122,7 @@ TRACKERS = ("tensorboard", "wandb", "mlflow")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class OutputSpec(Spec):
+class OutputSpec(RedactionSpec):
     "How the results are stored and shown."
 
     name: str | None = setting(None, "The run's name. By default, the last part of the model's path or name.", "NAME")
@@ -232,7 +240,7 @@ class RunSpec(
 
 # %% ../nbs/01_spec.ipynb #a4013a5d
 @dataclass(frozen=True, kw_only=True, repr=False)
-class DataSpec(Spec):
+class DataSpec(RedactionSpec):
     "How a test set is read."
 
     format: str | Callable[[Any], Any] | None = setting(

@@ -46,7 +46,7 @@ website:
           - 00_api.ipynb
           - { section: workflows, contents: workflows/* }
           - explore.ipynb
-          - { section: basics, contents: [01_errors.ipynb, 01_notices.ipynb, 01_spec.ipynb, 01_text.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb, 06_pool.ipynb, 07_metric.ipynb] }
+          - { section: basics, contents: [01_errors.ipynb, 01_notices.ipynb, 01_spec.ipynb, 01_text.ipynb, 02_records.ipynb, 03_resources.ipynb, 05_identity.ipynb, 06_pool.ipynb, 07_metric.ipynb, 08_redaction.ipynb] }
           - { section: stats, contents: stats/* }
           - { section: formats, contents: formats/* }
           - { section: store, contents: store/* }

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import re
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -12,7 +13,12 @@ from helpers import DEMO, call, in_vllms_python, lines, save, says, shared, traj
 
 import agenteval as ae
 from agenteval.export import trainers
+from agenteval.export.examples import examples
 from agenteval.formats.messages import read_call
+from agenteval.inference.replay import prompts
+from agenteval.inference.trimming import Trimmer
+from agenteval.notices import Note, Notes
+from agenteval.records import Step
 
 TRAINERS = ["trl", "llamafactory", "ms-swift"]
 # The other two pin packages that vLLM cannot share. Give a folder with an environment named after each to test them.
@@ -22,6 +28,55 @@ ENVIRONMENTS = os.environ.get("AGENTEVAL_TEST_TRAINERS")
 def calls_of(source):
     steps = (t.messages[t.positions()[n]] for t in ae.load_trajectories(source, keep_copies=True) for n in t.chosen())
     return [[(one.name, one.arguments) for one in map(read_call, step.tool_calls)] for step in steps]
+
+
+def not_learnt(said):
+    return sum(int(count.replace(",", "")) for count in re.findall(r"Steps not learnt.*: (\d[\d,]*)\.", said))
+
+
+def loaded_by(to, template, *kinds):
+    files = {kind: str(Path(f"{kind}.jsonl").absolute()) for kind in kinds}
+    given = {"trainer": to, "files": files, "template": template}
+    return in_vllms_python("loaders.py", given, ENVIRONMENTS and Path(ENVIRONMENTS, to, "bin/python"))
+
+
+def session(*turns):
+    """A trajectory of user messages, and of steps as (tool, arguments, result, further fields)."""
+    messages = []
+    for number, turn in enumerate(turns):
+        if isinstance(turn, str):
+            messages.append({"role": "user", "content": turn})
+            continue
+        name, arguments, result, *more = turn
+        made = call(name, **arguments) | {"id": f"c{number}"}
+        messages.append(says([made]) | dict(*more))
+        messages.append({"role": "tool", "tool_call_id": made["id"], "content": result})
+    return {"id": "t", "messages": messages}
+
+
+def reading(path, result="x = 1", **more):
+    return "Read", {"file_path": path}, result, more
+
+
+def read_paths(source):
+    return [arguments["file_path"] for step in calls_of(source) for _, arguments in step]
+
+
+EVERY_FAULT = session(
+    "Fix it. " * 1500,
+    reading("good0.py"),
+    reading("good1.py"),
+    reading("failed.py", "<tool_use_error>File does not exist."),
+    reading("good2.py"),
+    reading("rejected.py", "The user doesn't want to proceed with this tool use. The tool use was rejected."),
+    reading("good3.py"),
+    "Go on.",
+    reading("good4.py"),
+    ("Bash", {"command": "git commit --no-verify -m x"}, "Committed."),
+    reading("masked.py", loss=False),
+    reading("good5.py"),
+)
+GOOD = [f"good{number}.py" for number in range(6)]
 
 
 def written_calls(text):
@@ -35,21 +90,17 @@ def strong_run():
 
 
 @pytest.mark.parametrize("to", TRAINERS if ENVIRONMENTS else ["trl"])
-def test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once(cli, to, strong_run):
+def test_the_trainers_own_loader_keeps_every_good_step_and_encodes_arguments_once(cli, to, strong_run):
     logs = shared("data/claude-code")
-    assert cli("convert", logs, "--output", "whole.jsonl", "--to", to, "--max_tokens", 16000).status == 0
+    done = cli("convert", logs, "--output", "whole.jsonl", "--to", to, "--max_tokens", 16000, "--sample", 3)
     settings = {"to": to, "max_tokens": 8000, "levels": ["different"]}
     mined = {kind: ae.mine(strong_run, f"{kind}.jsonl", kind, **settings) for kind in ("sft", "dpo")}
-    files = {kind: str(Path(f"{kind}.jsonl").absolute()) for kind in ("whole", "sft", "dpo")}
-    given = {"trainer": to, "files": files, "template": str(shared("data/templates/qwen2.5.jinja"))}
-    got = in_vllms_python("loaders.py", given, ENVIRONMENTS and Path(ENVIRONMENTS, to, "bin/python"))
-    steps = calls_of(logs)
-    assert sum(row["all"].count("<|im_start|>assistant") for row in got["whole"]) == len(steps) == 423
-    assert [one for row in got["whole"] for one in written_calls(row["all"])] == [one for step in steps for one in step]
-    if to == "ms-swift":
-        assert 380 < sum(len(written_calls(row["learnt"])) for row in got["whole"]) < 398
+    got, steps = loaded_by(to, "qwen2_5", "whole", "sft", "dpo"), calls_of("whole.jsonl")
+    assert f"with {len(steps)} steps" in done.out and len(steps) > 20
+    learnt = [one for row in got["whole"] for one in written_calls(row["learnt"])]
+    assert learnt == [one for step in steps for one in step]
     for kind, rows in mined.items():
-        assert len(got[kind]) == len(rows) > 3
+        assert len(got[kind]) == len(rows) >= 3
         for row, (_, step) in zip(got[kind], rows.iterrows(), strict=True):
             sample = strong_run.step(step.trajectory_id, step.step)
             sides = {"learnt": sample.reference} | ({"rejected": sample.reply} if kind == "dpo" else {})
@@ -57,28 +108,109 @@ def test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once(cli
                 assert written_calls(row[side]) == [(c.name, c.arguments) for c in map(read_call, message.tool_calls)]
 
 
+@pytest.mark.parametrize("template", ["qwen2_5", "qwen3"])
+def test_under_trls_collator_the_tokens_with_a_loss_are_exactly_the_good_steps(cli, template):
+    cli("convert", save(Path("a.jsonl"), [EVERY_FAULT]), "--output", "whole.jsonl", "--to", "trl")
+    learnt = "".join(row["learnt"] for row in loaded_by("trl", template, "whole")["whole"])
+    step = '<tool_call>\n{"name": "Read", "arguments": {"file_path": "PATH"}}\n</tool_call><|im_end|>\n'
+    assert learnt.replace("<think>\n\n</think>\n\n", "") == "".join(step.replace("PATH", path) for path in GOOD)
+
+
 @pytest.mark.parametrize("to", TRAINERS)
 @pytest.mark.parametrize("limit", [None, 6000])
-def test_each_step_is_written_once_and_no_row_is_too_long(cli, to, limit):
+def test_each_step_is_learnt_once_or_counted_and_no_row_is_too_long(cli, to, limit):
     source = shared("data/opus-testset.jsonl")
     done = cli("convert", source, "--output", "train.jsonl", "--to", to, *(["--max_tokens", limit] if limit else []))
-    rows, left_out = lines("train.jsonl"), re.search(r"Rows left out.*: (\d+)", done.out)
+    rows, steps = lines("train.jsonl"), sum(len(one.positions()) for one in ae.load_trajectories(source))
     turns = [turn for row in rows for turn in row.get("conversations", ())]
     assert all((turn["from"] in ("human", "observation")) == (n % 2 == 0) for n, turn in enumerate(turns))
-    assert f"with {403 - int(left_out[1] if left_out else 0)} steps" in done.out
+    assert f"with {steps - not_learnt(done.out)} steps" in done.out
+    assert len(calls_of("train.jsonl")) == steps - not_learnt(done.out) > 200
     if limit:
         assert max(len(json.dumps(row, ensure_ascii=False).encode()) for row in rows) < limit * 3 * 1.15
-    elif to != "ms-swift":
-        assert calls_of("train.jsonl") == calls_of(source)
 
 
-def test_a_failed_step_is_masked_where_the_trainer_can(cli):
-    row = trajectory("t", [call("Edit", old="a")], [call("Edit", old="b")], "Done.")
-    row["messages"][2]["content"] = "<tool_use_error>String not found"
-    save(Path("a.jsonl"), [row])
-    assert "history only, masked: 1" in cli("convert", "a.jsonl", "--output", "s.jsonl", "--to", "ms-swift").out
-    assert calls_of("s.jsonl") == [[("Edit", {"old": "b"})], []]
-    assert "trl cannot mask and will learn: 1" in cli("convert", "a.jsonl", "--output", "t.jsonl", "--to", "trl").out
+@pytest.mark.parametrize("to", TRAINERS)
+def test_no_trainer_learns_a_step_that_went_wrong_or_is_only_history(cli, to):
+    said = cli("convert", save(Path("a.jsonl"), [EVERY_FAULT]), "--output", "train.jsonl", "--to", to).out
+    assert read_paths("train.jsonl") == GOOD and not_learnt(said) == 4
+    assert all(f"{reason}: 1." in said for reason in ("failed", "rejected a call", "evades_check", "or a copy)"))
+    assert "failed.py" in json.dumps(lines("train.jsonl")[-1])
+
+
+@pytest.mark.parametrize(
+    ("to", "needed"),
+    [
+        ("trl", {"max_length": None, "completion_only_loss": True, "assistant_only_loss": True}),
+        ("llamafactory", {"mask_history": True, "dataset": "train"}),
+        ("ms-swift", {"loss_scale": "default", "dataset": ["train.jsonl"]}),
+    ],
+)
+def test_the_trainers_settings_are_written_beside_the_rows(cli, to, needed):
+    done = cli("convert", save(Path("a.jsonl"), [EVERY_FAULT]), "--output", "train.jsonl", "--to", to)
+    found = re.findall(r"^(\w+): (.*?)  # ", Path("train.jsonl.yaml").read_text(), re.MULTILINE)
+    settings = {name: json.loads(value) for name, value in found}
+    assert "train.jsonl.yaml" in done.out and {name: settings[name] for name in needed} == needed
+    if to != "trl":
+        longest = max(map(len, Path("train.jsonl").read_bytes().splitlines()))
+        assert settings["cutoff_len" if to == "llamafactory" else "max_length"] > longest > 2048
+
+
+def test_llamafactory_gets_no_literal_media_tag(cli):
+    row = session("Fix it.", reading("<video>.py"), reading("page.html", "<video></video>"), reading("a.py"))
+    done = cli("convert", save(Path("a.jsonl"), [row]), "--output", "train.jsonl", "--to", "llamafactory")
+    assert read_paths("train.jsonl") == ["<video>.py", "page.html"] and not_learnt(done.out) == 1
+    assert "<video>" not in Path("train.jsonl").read_text()
+
+
+def long_session(steps, *last):
+    source = "# Top\n" * 100 + "limit = compute(1)\nimport hidden_name.py\n" + "# End\n" * 100
+    filler = [reading(f"f{number}.py", f"line of {number}\n" * 60) for number in range(steps)]
+    [loaded] = ae.load_trajectories([session("Fix it.", reading("a.py", source), *filler, *last)])
+    return loaded
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        ("Edit", {"file_path": "a.py", "old_string": "limit = compute(1)", "new_string": "limit = 2"}, "Updated."),
+        ("Write", {"file_path": "a.py", "content": "limit = compute(1)\n"}, "Written."),
+        reading("hidden_name.py"),
+    ],
+)
+def test_a_step_whose_evidence_was_cut_is_not_learnt(last):
+    for limit, cut in ((None, 0), (3000, 1)):
+        notes = Notes()
+        rows = list(examples(long_session(20, last), limit, True, notes))
+        assert notes[Note("export_evidence_cut")] == cut
+        assert sum(bool(one.get("loss")) for row in rows for one in row.messages) == 22 - cut
+
+
+def test_a_learnt_step_is_shown_what_a_replay_would_show():
+    source = long_session(60)
+    for position in source.positions()[::7]:
+        source.messages[position].reasoning = "Think."
+    steps = [Step(source, number, position, "") for number, position in enumerate(source.positions())]
+    rows = list(examples(source, 4000, True, Notes()))
+    shown = [row.messages[:place] for row in rows for place, one in enumerate(row.messages) if one.get("loss")]
+    assert sum("reasoning" in row.messages[-1] for row in rows) == 9 and len(rows) < len(steps)
+    for history, (_, prompt) in zip(shown, prompts(steps, Notes()), strict=True):
+        trimmed = Trimmer().fit(prompt, 12000 - (12000 - len(prompt.tools or b"") - len(prompt.messages[0])) // 8)
+        replayed = [[json.loads(bytes(one)) for one in form.messages] for form in (prompt, trimmed)]
+        assert [{key: one[key] for key in one if key != "loss"} for one in history] in replayed
+
+
+def test_the_work_of_cutting_grows_linearly():
+    def calls_made(source):
+        made = Counter()
+        sys.setprofile(lambda frame, event, argument: made.update([event]))
+        try:
+            list(examples(source, 2000, True, Notes()))
+        finally:
+            sys.setprofile(None)
+        return made.total()
+
+    assert calls_made(long_session(600)) < 14 * calls_made(long_session(60))
 
 
 def test_a_split_keeps_the_test_part_ours_and_adds_to_the_side_file(cli):

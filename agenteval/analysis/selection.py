@@ -21,7 +21,9 @@ from .kinds.replay import GROUPS
 from .run import Run
 from ..errors import InputError
 from ..metric import Metric
+from ..notices import Notes, as_notices, send
 from ..records import Trajectory, encode
+from ..redaction import Redactor
 from ..store.files import exporting
 
 # %% ../../nbs/analysis/13_selection.ipynb #39ad08e3
@@ -142,12 +144,15 @@ def export_steps(run: Run, rows: pd.DataFrame, path: Path, overwrite: bool = Fal
     if "step" not in rows or rows.empty:
         raise InputError("Nothing is selected." if rows.empty else "A task run has no reference steps to replay.")
 
+    notes = Notes()
+
     def trajectories() -> Iterator[Trajectory]:
         for name, steps in rows.groupby("trajectory_id", sort=False)["step"]:
-            whole = run.stored.testset.trajectory(str(name))
+            whole = Redactor().trajectory(run.stored.testset.trajectory(str(name)), notes)
             yield replace(
                 whole, steps=sorted(map(int, steps)), messages=whole.messages[: whole.positions()[max(steps)] + 1]
             )
 
     with exporting(path, overwrite) as file:
         file.writelines(encode(one) + b"\n" for one in trajectories())
+    send(as_notices(notes))

@@ -30,6 +30,7 @@ from agenteval.spec import (
     AttemptSpec,
     HarborSpec,
     OutputSpec,
+    RedactionSpec,
     RequestSpec,
     RunSpec,
     SandboxSpec,
@@ -270,7 +271,9 @@ def inspect(flags: Namespace) -> int:
     data = options.dataset(flags, flags.data)
     print(describe(data, flags.max_model_len, flags.output_length))
     if flags.train_data:
-        print("", overlap(data, Dataset(flags.train_data, skip_bad_lines=flags.skip_bad_lines)), sep="\n")
+        redaction = options.settings(flags, RedactionSpec)
+        training = Dataset(flags.train_data, skip_bad_lines=flags.skip_bad_lines, **redaction)
+        print("", overlap(data, training), sep="\n")
     return 0
 
 
@@ -286,6 +289,7 @@ def mine(flags: Namespace) -> int:
     "`agenteval mine`"
     levels = [level.strip().replace("_", " ") for level in flags.levels.split(",") if level.strip()]
     settings = {name: vars(flags)[name] for name in ("kind", "to", "max_tokens", "drop_reasoning", "overwrite")}
+    settings |= options.settings(flags, RedactionSpec)
     print(as_flags(mine_steps(load_run(flags.output_dir, flags.name), flags.output, levels=levels, **settings)[1]))
     return 0
 

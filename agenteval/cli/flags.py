@@ -25,6 +25,7 @@ from agenteval.spec import (
     HarborSpec,
     JudgeSpec,
     OutputSpec,
+    RedactionSpec,
     ReplaySpec,
     RequestSpec,
     SamplingSpec,
@@ -258,7 +259,7 @@ _WITH_A_MODEL = {
 _RUN = {
     "": _flags(RunFlags, ReplaySpec),
     "the candidate": _flags(ModelFlags, ImportFlags, EndpointFlags, EndpointSpec),
-    **_DATA,
+    "reading the test set": [one for one in _flags(DataSpec) if one not in _flags(OutputSpec)],
     **_WITH_A_MODEL,
 }
 _TASKS = {
@@ -296,7 +297,7 @@ COMMANDS = {
     "mine": Command(
         "write a run's mistakes, and steps that its judge failed, as training data",
         "--output_dir DIR --output FILE [options]",
-        {},
+        {"redaction": _flags(RedactionSpec)},
         _mine,
     ),
     "demo": Command("grade a recorded training run; needs no GPU or key", "[--output_dir DIR]", {}, _demo),

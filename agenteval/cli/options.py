@@ -25,7 +25,17 @@ from ..serving.checkpoint import Checkpoint
 from ..serving.host import Host
 from ..serving.model import Endpoint, Model
 from ..serving.ssh import Remote
-from ..spec import DataSpec, EndpointSpec, JudgeSpec, RunSpec, SamplingSpec, SshSpec, VllmSpec, settings_of
+from agenteval.spec import (
+    DataSpec,
+    EndpointSpec,
+    JudgeSpec,
+    RedactionSpec,
+    RunSpec,
+    SamplingSpec,
+    SshSpec,
+    VllmSpec,
+    settings_of,
+)
 
 # %% ../../nbs/cli/02_options.ipynb #eb6634b5
 def settings(flags: Namespace, *groups: type) -> dict[str, Any]:
@@ -137,7 +147,8 @@ def candidate(flags: Namespace) -> Candidate | None:
 def only_for_new_replies(flags: Namespace) -> list[str]:
     "Those of the given flags that cannot change stored replies."
     shaping = {"--temperature", "--output_length", "--seed", "--extra_body", "--overwrite", "--on_overflow"}
-    return given(flags, DataSpec) + [flag for flag in given(flags, SamplingSpec, RunSpec) if flag in shaping]
+    reading = [flag for flag in given(flags, DataSpec) if flag not in given(flags, RedactionSpec)]
+    return reading + [flag for flag in given(flags, SamplingSpec, RunSpec) if flag in shaping]
 
 # %% ../../nbs/cli/02_options.ipynb #98ca4e68
 def dataset(flags: Namespace, path: str | list[str]) -> Dataset:

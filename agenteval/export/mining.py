@@ -7,6 +7,7 @@ __all__ = ['mine_steps']
 
 # %% ../../nbs/export/03_mining.ipynb #ed603961
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,16 @@ from ..analysis.tables import assessments
 from ..errors import InputError, excerpt, file_errors
 from ..evaluator.actions.similarity import LEVELS
 from ..evaluator.samples import StepSample, samples
-from .examples import Example, as_example, is_sound, size_of
+from .examples import Conversation, Example, fault
 from .trainers import write_examples
 from ..formats.dedup import content_keys
 from ..formats.messages import Raw, make_call, read_call, text_of
 from ..notices import Note, Notes, as_notices
 from ..records import Message, encode
+from ..redaction import Redactor
+from ..spec import RedactionSpec
 from ..store.mined import Batch, remember
+from ..store.testset import redacted
 from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/export/03_mining.ipynb #7a32bdf5
@@ -75,27 +79,15 @@ def _rejected(reply: Message, reasoning: bool) -> Raw:
     return said | {"content": "\n".join(filter(None, [reply.content, *map(_as_written, reply.tool_calls)]))}
 
 # %% ../../nbs/export/03_mining.ipynb #3910fa36
-_SLACK = 1.02  # A row may be this much over its budget.
-
-
-def _example(sample: StepSample, rejected: Raw | None, reasoning: bool, budget: int, notes: Notes) -> Example | None:
+def _example(
+    conversation: Conversation, sample: StepSample, rejected: Raw | None, budget: int, notes: Notes
+) -> Example | None:
     "A step as a training row, or `None` if it is left out. A `budget` of 0 is no limit."
-    step = sample.source
-    if not is_sound(step.trajectory, step.position):
-        notes[Note("mined_unsound")] += 1
+    if note := fault(sample):
+        notes[Note("mined_reference_mistake" if note.code == "export_steps_mistaken" else "mined_unsound")] += 1
         return None
-    if sample.reference_mistakes:
-        notes[Note("mined_reference_mistake")] += 1
-        return None
-    room = max(budget - size_of(rejected), 1) if budget else None
-    example = as_example(step.trajectory, step.position, reasoning, notes, room)
-    if room and size_of([example.tools, example.messages]) > room * _SLACK:
-        notes[Note("mined_too_long")] += 1
-        return None
-    for message in example.messages:
-        message["loss"] = message is example.messages[-1]
-    example.rejected = rejected
-    return example
+    step = conversation.shown(sample, budget - len(encode(rejected)) if budget else None)
+    return replace(conversation.example([step]), rejected=rejected) if step else None
 
 # %% ../../nbs/export/03_mining.ipynb #cb6b0c94
 def mine_steps(
@@ -109,6 +101,7 @@ def mine_steps(
     drop_reasoning: bool = False,
     overwrite: bool = False,
     keys: Collection[str] | None = None,
+    **redaction: bool,
 ) -> tuple[pd.DataFrame, str]:
     "Write the wrong steps, or those among `keys`. Gives their rows of the step table, and what to tell the user."
     if kind not in ("sft", "dpo") or (max_tokens is not None and max_tokens < 1):
@@ -117,21 +110,27 @@ def mine_steps(
     notes = Notes()
     wrong = _wrong(run, keys, [levels] if isinstance(levels, str) else levels, notes)
     budget = (max_tokens or 0) * BYTES_PER_TOKEN
-    written: dict[str, str] = {}  # The content key of each step that is written, by its own key.
+    redactor = Redactor(RedactionSpec(**redaction))
+    written: dict[str, tuple[str, str]] = {}  # Each written step's content key, as it is stored and once redacted.
 
     def found() -> Iterator[Example]:
         for name in wrong["trajectory_id"].unique():
             steps = [step for step in run.stored.testset.steps_of(name) if step.key in wrong.index]
-            known_by = list(content_keys(steps[0].trajectory))
-            for sample in samples(run.stored, "step", [run.stored.answered(steps)]):
+            pairs = redacted(run.stored.answered(steps), redactor, notes)
+            trajectory = pairs[0][0].trajectory
+            known_by = list(zip(content_keys(steps[0].trajectory), content_keys(trajectory), strict=True))
+            conversation = Conversation(trajectory, steps[-1].position, not drop_reasoning, notes)
+            for sample in samples(run.stored, "step", [pairs]):
                 assert isinstance(sample, StepSample) and sample.reply
                 rejected = _rejected(sample.reply, not drop_reasoning) if kind == "dpo" else None
-                if example := _example(sample, rejected, not drop_reasoning, budget, notes):
-                    written[sample.key] = known_by[sample.source.number]
+                if example := _example(conversation, sample, rejected, budget, notes):
+                    left_out = notes[Note("export_media_tags")]
                     yield example
+                    if notes[Note("export_media_tags")] == left_out:  # The writer took it.
+                        written[sample.key] = known_by[sample.source.number]
 
     said = write_examples(found(), path, to, notes, overwrite, kind)
     with file_errors():
-        remember(run.output_dir, Batch(path.name, sorted(set(written.values()))))
+        remember(run.output_dir, Batch(path.name, sorted({key for both in written.values() for key in both})))
     leak = f"A checkpoint that is trained on them cannot be fairly scored on {run.record.testset.name}."
     return wrong.loc[list(written)], "\n".join([*map(str, as_notices(notes)), said, leak])

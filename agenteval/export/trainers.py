@@ -6,9 +6,13 @@
 __all__ = ['TRAINERS', 'write_examples']
 
 # %% ../../nbs/export/02_trainers.ipynb #96f4f3b2
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from ..errors import InputError, counted
 from .examples import Example
@@ -16,7 +20,8 @@ from ..formats.json import rows
 from ..formats.messages import Raw, read_call, text_of
 from ..notices import Note, Notes, as_notices
 from ..records import encode
-from ..store.files import exporting, write_json
+from ..store.files import exporting, replacing
+from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/export/02_trainers.ipynb #d43a2d72
 def _calls(message: Raw) -> list[Raw]:
@@ -28,6 +33,19 @@ def _with_thought(message: Raw) -> str:
     return thought + str(message["content"])
 
 # %% ../../nbs/export/02_trainers.ipynb #dff419dd
+def _runs(messages: list[Raw]) -> Iterator[range]:
+    steps = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+    run = range(0)
+    for place, message in enumerate(messages):
+        if message.get("loss"):
+            run = range(run.start if run else place, place + 1)
+        elif run and (message["role"] == "assistant" or (message["role"] == "user" and run.start != steps[0])):
+            yield run
+            run = range(0)
+    if run:
+        yield run
+
+
 def _trl_message(message: Raw) -> Raw:
     written: Raw = {key: message[key] for key in ("role", "content", "tool_call_id") if key in message}
     if calls := _calls(message):
@@ -38,14 +56,15 @@ def _trl_message(message: Raw) -> Raw:
     return written
 
 
-def _trl(example: Example, last_only: bool, notes: Notes) -> Raw:
-    messages = list(map(_trl_message, example.messages))
-    tools = {"tools": text_of(example.tools)}
-    if example.rejected:
-        return {"prompt": messages[:-1], "chosen": messages[-1:], "rejected": [_trl_message(example.rejected)]} | tools
-    if last_only:
-        return {"prompt": messages[:-1], "completion": messages[-1:]} | tools
-    return {"messages": messages} | tools
+def _trl(example: Example, notes: Notes) -> Iterator[tuple[Raw, int]]:
+    messages, tools = list(map(_trl_message, example.messages)), text_of(example.tools)
+    for run in _runs(example.messages):
+        prompt, completion = messages[: run.start], messages[run.start : run.stop]
+        if example.rejected:
+            row = {"prompt": prompt, "chosen": completion, "rejected": [_trl_message(example.rejected)]}
+        else:
+            row = {"prompt": prompt, "completion": completion}
+        yield {**row, "tools": tools}, sum(message["role"] == "assistant" for message in completion)
 
 # %% ../../nbs/export/02_trainers.ipynb #8cb26ff0
 def _factory_step(message: Raw) -> Raw:
@@ -71,26 +90,32 @@ def _factory_prompt(messages: list[Raw], notes: Notes) -> Raw:
     return {"from": "human", "value": "\n\n".join(words)}
 
 # %% ../../nbs/export/02_trainers.ipynb #806183da
-def _llamafactory(example: Example, last_only: bool, notes: Notes) -> Raw:
-    system = ""
+_MEDIA = re.compile("<(image|video|audio)>")
+
+
+def _llamafactory(example: Example, notes: Notes) -> Iterator[tuple[Raw, int]]:
+    tools = text_of([tool["function"] for tool in example.tools]) if example.tools else ""
+    rejected = _factory_step(example.rejected) if example.rejected else None
+    system, has_media = "", bool(rejected and _MEDIA.search(rejected["value"]))
     turns: list[Raw] = []
     between: list[Raw] = []
     for message in example.messages:
         if message["role"] == "system":
             system = message["content"]
-        elif message["role"] == "assistant":
-            turns += [_factory_prompt(between, notes), _factory_step(message)]
-            between = []
-        else:
+        elif message["role"] != "assistant":
             between.append(message)
-    row: Raw = {
-        "conversations": turns,
-        "system": system,
-        "tools": text_of([tool["function"] for tool in example.tools]) if example.tools else "",
-    }
-    if example.rejected:
-        row |= {"conversations": turns[:-1], "chosen": turns[-1], "rejected": _factory_step(example.rejected)}
-    return row
+        else:
+            prompt, step = _factory_prompt(between, notes if message["loss"] else Notes()), _factory_step(message)
+            has_media = has_media or any(_MEDIA.search(turn["value"]) for turn in (prompt, step))
+            if message["loss"] and has_media:
+                notes[Note("export_media_tags")] += 1
+            elif message["loss"]:
+                row: Raw = {"conversations": [*turns, prompt, step], "system": system, "tools": tools}
+                if rejected:
+                    row |= {"conversations": [*turns, prompt], "chosen": step, "rejected": rejected}
+                yield row, 1
+            turns += [prompt, step | {"loss": False}]
+            between = []
 
 # %% ../../nbs/export/02_trainers.ipynb #eef10b20
 def _swift_step(message: Raw) -> list[Raw]:
@@ -101,7 +126,7 @@ def _swift_step(message: Raw) -> list[Raw]:
     return [{"role": "assistant", "content": text, **mask}, *calls]
 
 
-def _swift(example: Example, last_only: bool, notes: Notes) -> Raw:
+def _swift(example: Example, notes: Notes) -> Iterator[tuple[Raw, int]]:
     messages = [
         {"role": "system", "content": one["content"]} for one in example.messages[:1] if one["role"] == "system"
     ]
@@ -110,15 +135,56 @@ def _swift(example: Example, last_only: bool, notes: Notes) -> Raw:
         if message["role"] != "assistant":
             between.append(message)
             continue
-        if (turn := _factory_prompt(between, notes))["from"] == "human":
+        if (turn := _factory_prompt(between, notes if message["loss"] else Notes()))["from"] == "human":
             messages.append({"role": "user", "content": turn["value"]})
         else:
             messages += [{"role": "tool_response", "content": one["content"]} for one in between]
-        history = messages.copy()  # What a rejected last step would follow.
+        start = len(messages)  # Where a rejected last step would stand.
         between = []
         messages += _swift_step(message)
     row = {"messages": messages, "tools": text_of(example.tools) if example.tools else None}
-    return row | ({"rejected_messages": history + _swift_step(example.rejected)} if example.rejected else {})
+    if example.rejected:
+        row["rejected_messages"] = messages[:start] + _swift_step(example.rejected)
+    yield row, sum(bool(message.get("loss")) for message in example.messages)
+
+# %% ../../nbs/export/02_trainers.ipynb #a6892352
+def _settings(to: str, path: Path, kind: str | None, longest: int) -> Iterator[tuple[str, Any, str]]:
+    "The name, the value and the reason of each setting. `longest` is the longest row, in bytes."
+    limit, pairs = longest + 1024, kind == "dpo"
+    if to == "trl":
+        yield "max_length", None, "Cut no row. The default keeps 1,024 tokens."
+        if not pairs:
+            yield "completion_only_loss", True, "The prompt is history, and holds the steps that went wrong."
+        if not kind:
+            yield "assistant_only_loss", True, "Learn no tool result and no message of the user."
+    elif to == "llamafactory":
+        yield "stage", kind or "sft", "The kind of training that these rows are for."
+        yield "dataset_dir", str(path.parent), "The folder with dataset_info.json."
+        yield "dataset", path.stem, "The entry there, which names the columns of the system prompt and the tools."
+        yield "cutoff_len", limit, "Cut no row, with any tokenizer. The default keeps 2,048 tokens."
+        yield "packing", False, "A packed row would be as long as cutoff_len."
+        if not pairs:
+            yield "mask_history", True, "Learn only a row's last step. The history holds the steps that went wrong."
+    else:
+        yield "dataset", [str(path)], "The rows, each with its tools."
+        yield "max_length", limit, "Drop no row, with any tokenizer."
+        yield "strict", True, "Stop at a row that cannot be read. The default drops it."
+        yield "loss_scale", "last_round" if pairs else "default", "Learn steps alone, and none with `loss: false`."
+
+# %% ../../nbs/export/02_trainers.ipynb #4aeaf050
+_TEMPLATES = {
+    "trl": "The chat template must show `tools`. For assistant_only_loss it needs {% generation %} marks, which TRL\n"
+    "# adds for the families that it knows. For another, give chat_template_path.",
+    "llamafactory": "Add `template:` with your model's, such as qwen3. It decides how tools and calls are written.",
+    "ms-swift": "ms-swift takes `template` and `agent_template` from the model. Name them if it does not know yours.",
+}
+
+
+def _settings_file(to: str, path: Path, kind: str | None, longest: int) -> bytes:
+    lines = [f"# Settings for {to}. The longest row has about {longest // BYTES_PER_TOKEN:,} tokens."]
+    lines.append(f"# {_TEMPLATES[to]}")
+    lines += [f"{name}: {encode(value).decode()}  # {why}" for name, value, why in _settings(to, path, kind, longest)]
+    return "\n".join([*lines, ""]).encode()
 
 # %% ../../nbs/export/02_trainers.ipynb #778a98ff
 def _registered(path: Path, pairs: bool, overwrite: bool) -> tuple[Path, Raw]:
@@ -142,29 +208,37 @@ TRAINERS = tuple(_WRITERS)
 def write_examples(
     found: Iterable[Example], path: Path, to: str, notes: Notes, overwrite: bool, kind: str | None = None
 ) -> str:
-    "Write training data, and say how to use it. With a `kind`, sft or dpo, only each row's last step is learnt."
+    """Write training data with the trainer's settings beside it, and say how to use it.
+
+    Args:
+        found: The examples.
+        path: The file of rows. The settings get its name with `.yaml` added.
+        to: The trainer.
+        notes: Counts what is joined or left out.
+        overwrite: Replace the files if they exist.
+        kind: sft or dpo, if each example teaches only its last step.
+    """
     if to not in _WRITERS:
         raise InputError(f"`to=` is one of: {', '.join(_WRITERS)}.")
     side = _registered(path, kind == "dpo", overwrite) if to == "llamafactory" else None
-    unwanted = Note("export_steps_masked" if to == "ms-swift" else "export_steps_unmasked", to)
-    count = steps = 0
-    with exporting(path, overwrite) as file:
-        for example in found:
-            losses = [bool(one.get("loss")) for one in example.messages if one["role"] == "assistant"]
-            if not kind and not all(losses):
-                notes[unwanted] += losses.count(False)
-            file.write(encode(_WRITERS[to](example, bool(kind), notes)) + b"\n")
-            count += 1
-            steps += 1 if kind else len(losses)
+    settings = path.with_name(f"{path.name}.yaml")
+    count = steps = longest = 0
+    with ExitStack() as later, exporting(path, overwrite) as file:
+        beside = later.enter_context(exporting(settings, overwrite))
+        for row, learnt in (one for example in found for one in _WRITERS[to](example, notes)):
+            line = encode(row)
+            file.write(line + b"\n")
+            count, steps, longest = count + 1, steps + learnt, max(longest, len(line))
         if not count:
             raise InputError(" ".join([f"There is nothing to write to {path}.", *map(str, as_notices(notes))]))
+        beside.write(_settings_file(to, path, kind, longest))
+        beside.flush()
         if side:
-            write_json(*side)
+            info = later.enter_context(replacing(side[0]))
+            info.write(msgspec.json.format(encode(side[1])) + b"\n")
+            info.flush()
     said = f"Wrote {counted(count, 'row')} with {counted(steps, 'step')} for {to} to {path}"
+    said += f"\nTrain with the settings in {settings}. The trainer's defaults do not suit these rows."
     if to == "trl":
         said += "\nLoad it with datasets 4.8 or later, since earlier ones may pad the arguments with nulls."
-    if side:
-        said += f"\nTrain with dataset_dir: {path.parent}, dataset: {path.stem}"
-        if kind == "sft":
-            said += ", mask_history: true"
     return said

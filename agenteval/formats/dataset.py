@@ -27,7 +27,8 @@ from .sources import find_files, from_log, from_rows, rereadable
 from .tools import CallShapes, add_inferred, load_tools
 from ..notices import Note, Notes, as_notices, notify, send
 from ..records import Message, Trajectory
-from ..spec import DataSpec, documents
+from ..redaction import Redactor
+from ..spec import DataSpec, RedactionSpec, documents
 
 # %% ../../nbs/formats/20_dataset.ipynb #e71b76ce
 Source = str | Path | Iterable[Any]
@@ -196,7 +197,7 @@ def _keep_model(trajectory: Trajectory, wanted: str, notes: Notes) -> bool:
         trajectory.model = models[kept[0]] if kept else trajectory.model
     return bool(kept) if chosen else wanted.lower() in (trajectory.model or "").lower()
 
-# %% ../../nbs/formats/20_dataset.ipynb #488b06be
+# %% ../../nbs/formats/20_dataset.ipynb #68bd9ffa
 @documents(DataSpec)
 @dataclass(frozen=True, repr=False)
 class Dataset(DataSpec):
@@ -220,7 +221,7 @@ class Dataset(DataSpec):
         object.__setattr__(self, "source", rereadable(self.source, expected))
 
     def __len__(self) -> int:
-        return sum(1 for _ in self.read(Notes()))
+        return sum(1 for _ in self.read(Notes(), Redactor(RedactionSpec(keep_secrets=True))))
 
     def __bool__(self) -> bool:
         return True
@@ -265,12 +266,13 @@ class Dataset(DataSpec):
                     trajectory.steps = trajectory.chosen()[-1:]
                 yield where, trajectory
 
-    def read(self, notes: Notes) -> Iterator[Trajectory]:
+    def read(self, notes: Notes, redactor: Redactor | None = None) -> Iterator[Trajectory]:
         "The trajectories. What was changed or skipped on the way is counted in `notes`."
         found: Found = islice(self._chosen(notes), self.limit)
         if not self.keep_copies:
             found = deduplicated(found, notes)
-        return (trajectory for _, trajectory in _unique(found, lambda one: one.id, notes, self.skip_bad_lines))
+        found, redactor = _unique(found, lambda one: one.id, notes, self.skip_bad_lines), redactor or Redactor(self)
+        return (redactor.trajectory(trajectory, notes) for _, trajectory in found)
 
 # %% ../../nbs/formats/20_dataset.ipynb #67c764d8
 def as_dataset(data: Source | Dataset) -> Dataset:

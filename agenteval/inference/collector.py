@@ -21,7 +21,8 @@ from .prices import total_cost
 from .resume import Learned
 from ..metric import dollars
 from ..notices import as_notices, merged
-from ..records import Origin, Usage
+from ..records import Origin, Reply, Usage
+from ..redaction import Redactor
 from ..serving.checkpoint import training_step
 from ..serving.model import Model
 from ..serving.session import Session
@@ -43,6 +44,11 @@ class Plan:
     fresh: bool
     store: Path
     steps: StoredTestSet | None = None
+    carried: list[Reply] = field(default_factory=list)  # Stored replies whose steps got new keys by being redacted.
+    redactor: Redactor = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.redactor = Redactor(self.spec)
 
     def learn(self, learned: Learned) -> None:
         "Record what had to be changed on the way to the server."

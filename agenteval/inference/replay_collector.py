@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from ..formats.dataset import Dataset
 from .candidate import candidate_origin
 from .collector import Collector, Plan, Requests
@@ -18,19 +20,23 @@ from .imported import Predictions, Recorded
 from .replay import Replay, prompts
 from .resume import resume
 from ..notices import Note, Notes, as_notices, merged, notify
-from ..records import Completion, Origin, Reply, Usage, encode
+from ..records import Completion, Origin, Reply, Usage, encode, step_keys
+from ..redaction import Redactor
 from ..serving.model import Model
 from ..serving.session import Session
+from ..spec import RedactionSpec
 from ..store.files import write_lines
 from ..store.folder import RunFolder
 from ..store.testset import Answered, StoredTestSet, store_testset
 from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/inference/20_replay_collector.ipynb #13f27936
-def _keeps_its_own(folder: RunFolder, before: StoredTestSet, now: StoredTestSet, may_shrink: bool) -> bool:
+def _keeps_its_own(
+    folder: RunFolder, before: StoredTestSet, now: StoredTestSet, moved: dict[str, str], may_shrink: bool
+) -> bool:
     if before.hash == now.hash or not (before.path.exists() and before.index_path.exists()):
         return False
-    old, new = set(before.step_keys()), set(now.step_keys())
+    old, new = {moved.get(key, key) for key in before.step_keys()}, set(now.step_keys())
     if new < old and not may_shrink:
         notify("part_of_testset", len(new), run=folder.name, total=len(old), path=str(folder.replies_path))
         return True
@@ -39,15 +45,43 @@ def _keeps_its_own(folder: RunFolder, before: StoredTestSet, now: StoredTestSet,
     return False
 
 
+def _moved_keys(before: StoredTestSet, now: StoredTestSet, redactor: Redactor) -> dict[str, str]:
+    "The new key of each step that was stored with secrets, and is otherwise the same."
+    if before.hash == now.hash or not (before.path.exists() and before.index_path.exists()):
+        return {}
+    moved, present = {}, set(now.step_keys())
+    for steps in before:
+        if gone := [step for step in steps if step.key not in present]:
+            keys = list(step_keys(redactor.trajectory(steps[0].trajectory, Notes())))
+            for step in gone:
+                _, dash, copy = step.key.partition("-")
+                moved[step.key] = keys[step.number] + dash + copy
+    return {old: new for old, new in moved.items() if old != new}
+
+
+def _carried(plan: Plan, moved: dict[str, str]) -> list[Reply]:
+    with plan.folder.journal(plan.folder.replies_path, Reply) as replies:
+        lacking = replies.lacking(set(moved.values()))
+        stored = (replies.get(old) for old, new in moved.items() if new in lacking)
+        scored = [reply for reply in stored if reply and reply.status == "scored"]
+    return [plan.redactor.reply(replace(reply, key=moved[reply.key])) for reply in scored]
+
+# %% ../../nbs/inference/20_replay_collector.ipynb #4580310d
 def stored_steps(plan: Plan, dataset: Dataset) -> StoredTestSet:
     "The data set as a stored test set, which is entered in the plan's manifest."
     if plan.steps is None:
         notes, earlier, manifest = Notes(), plan.earlier, plan.manifest
-        plan.steps = store_testset(plan.store, dataset.read(notes), dataset.name)
+        plan.redactor.spec = RedactionSpec(
+            keep_secrets=dataset.keep_secrets or plan.spec.keep_secrets,
+            anonymize=dataset.anonymize or plan.spec.anonymize,
+        )
+        plan.steps = store_testset(plan.store, dataset.read(notes, plan.redactor), dataset.name)
         left_out = notes[Note("duplicate_steps")] + notes[Note("empty_steps_skipped")]
         may_shrink = (dataset.skip_failed_steps or left_out > 0) and not dataset.limit
         before = StoredTestSet(plan.folder.root, earlier.testset) if earlier else plan.steps
-        if not _keeps_its_own(plan.folder, before, plan.steps, may_shrink):
+        if moved := _moved_keys(before, plan.steps, plan.redactor):
+            plan.carried = _carried(plan, moved)
+        if not _keeps_its_own(plan.folder, before, plan.steps, moved, may_shrink):
             manifest.notes = merged(manifest.notes if before.hash == plan.steps.hash else [], as_notices(notes))
             manifest.testset, manifest.testset_name = plan.steps.hash, dataset.name
     return plan.steps
@@ -87,7 +121,7 @@ class ReplayCollector(Collector):
     def pending(self, plan: Plan) -> dict[str, str]:
         plan.manifest.kind, steps, name = "replay", stored_steps(plan, self.dataset), plan.folder.name
         groups = {key: entry.group for entry in steps.entries.values() for key in entry.keys.values()}
-        todo = _still_to_ask(plan, set(groups))
+        todo = _still_to_ask(plan, set(groups)) - {reply.key for reply in plan.carried}
         function = self.candidate if isinstance(self.candidate, Function) else None
         if function and len(todo) < len(groups):
             notify("work_reused", len(groups) - len(todo), run=name, total=len(groups), what="replies")
@@ -101,7 +135,7 @@ class ReplayCollector(Collector):
         return {entry.group for entry in self._work.testset.entries.values() if entry.keys}
 
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
-        resume(self._work, keys, plan.folder.replies_path, session, plan.learn)
+        resume(self._work, keys, plan.folder.replies_path, session, plan.learn, plan.redactor.reply)
 
     def estimate(self, plan: Plan, keys: set[str]) -> Requests | None:
         asked = (pair for steps in self._work.testset for pair in prompts(steps, Notes()) if pair[0].key in keys)
@@ -135,7 +169,8 @@ class PredictionsCollector(Collector):
 
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
         notes = Notes()
-        write_lines(plan.folder.replies_path, self.candidate.replies(scored_steps(plan), notes))
+        replies = self.candidate.replies(scored_steps(plan), notes)
+        write_lines(plan.folder.replies_path, map(plan.redactor.reply, replies))
         plan.manifest.notes = merged(plan.manifest.notes, as_notices(notes))
 
     def preview(self, plan: Plan, keys: set[str]) -> Iterator[Answered]:

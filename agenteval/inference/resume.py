@@ -81,14 +81,21 @@ class Work(ABC):
             store(Learned(notes if finished else Notes(), adjustments, version))
 
 # %% ../../nbs/inference/07_resume.ipynb #a3caf6f0
-def resume(work: Work, todo: set[str], path: Path, session: Session, learn: Callable[[Learned], None]) -> None:
+def resume(
+    work: Work,
+    todo: set[str],
+    path: Path,
+    session: Session,
+    learn: Callable[[Learned], None],
+    redact: Callable[[Any], Any] | None = None,
+) -> None:
     "Do the jobs in `todo`, and append their records to the journal at `path`."
 
     def store(given: Any) -> None:
         if isinstance(given, Learned):
             return learn(given)
         for record in given.records if isinstance(given, Several) else [given]:
-            journal.append(record)
+            journal.append(redact(record) if redact else record)
             work.stored(record)
 
     with Journal[Any](path, dict) as journal:

@@ -6,6 +6,7 @@
 __all__ = ['Trimmer']
 
 # %% ../../nbs/inference/16_trimming.ipynb #43eaada4
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -36,54 +37,83 @@ def _shortened(message: Raw, size: int) -> Raw:
     return wire(**fields | {"content": shortened(text, len(text) * size // len(message))})
 
 # %% ../../nbs/inference/16_trimming.ipynb #1b5ce371
-def _droppable(roles: list[str]) -> list[range]:
-    starts = [place for place, role in enumerate(roles) if role != "tool"]
-    end = start = max((place + 1 for place, role in enumerate(roles) if role == "user"), default=0)
-    while start and roles[start - 1] == "user":
-        start -= 1
-    exchanges = map(range, starts, [*starts[1:], len(roles)])
-    return [one for one in exchanges if roles[one.start] != "system" and not start <= one.start < end]
+class _Totals:
+    "What is known of a trajectory's messages. Entry `n` of `sizes`, `saved` and `marks` is about the first `n`."
+
+    def __init__(self) -> None:
+        self.roles: list[str] = []
+        self.stubs: list[Raw] = []  # Each message as it is once it is old.
+        self.sizes, self.saved = [0], [0]
+        self.marks = [(0, range(0))]  # The place of the last step, and the places of the current request.
+
+    def add(self, message: Raw) -> None:
+        place, role = len(self.roles), _role(message)
+        stub = min(message, _shortened(message, _STUB), key=len) if role == "tool" else message
+        last, request = self.marks[-1]
+        if role == "user":
+            request = range(request.start if request.stop == place else place, place + 1)
+        self.roles.append(role)
+        self.stubs.append(stub)
+        self.sizes.append(self.sizes[-1] + len(message))
+        self.saved.append(self.saved[-1] + len(message) - len(stub))
+        self.marks.append((place if role == "assistant" else last, request))
+
+    def stub_size(self, start: int, stop: int) -> int:
+        return self.sizes[stop] - self.sizes[start] - self.saved[stop] + self.saved[start]
+
+# %% ../../nbs/inference/16_trimming.ipynb #d93d07df
+def _first_kept(totals: _Totals, start: int, count: int, owed: int, excess: int) -> int:
+    "Where the history goes on, once `owed` bytes after `start` are dropped. The last step goes only for an `excess`."
+    last, request = totals.marks[count]
+
+    def freed(stop: int) -> int:
+        return totals.stub_size(start, stop) - totals.stub_size(min(request.start, stop), min(request.stop, stop))
+
+    if last >= start and freed(last) < excess:
+        return count
+    first = bisect_left(range(count), owed, start, max(start, last), key=freed)
+    while first < last and totals.roles[first] == "tool":
+        first += 1
+    return first
 
 # %% ../../nbs/inference/16_trimming.ipynb #7ab2d133
 class Trimmer:
-    "Trims the prompts of one trajectory. Each role is read once, and each old result is shortened once."
+    "Trims the prompts of one trajectory. Each message is read once."
 
     def __init__(self) -> None:
-        self._roles: list[str] = []
-        self._stubs: dict[int, Raw] = {}
+        self._totals = _Totals()
 
-    def fit(self, prompt: Prompt, budget: int) -> Prompt:
-        "The prompt in `budget` bytes, or as near to that as the parts that must stay allow."
-        self._roles += map(_role, prompt.messages[len(self._roles) :])
-        messages, roles = dict(enumerate(prompt.messages)), self._roles[: len(prompt.messages)]
-        last = max((place for place, role in enumerate(roles) if role == "assistant"), default=0)
-        results = [place for place, role in enumerate(roles) if role == "tool"]
-        latest, room = [place for place in results if place > last], budget - len(prompt.tools or b"")
-        stride = max((room - sum(len(messages[place]) for place, role in enumerate(roles) if role == "system")) // 4, 1)
+    def fit(self, prompt: Prompt, budget: int, count: int | None = None) -> Prompt:
+        "The prompt, or its first `count` messages, in `budget` bytes, or as near as the parts that must stay allow."
+        totals, count = self._totals, count or len(prompt.messages)
+        for message in prompt.messages[len(totals.roles) : count]:
+            totals.add(message)
+        roles, (last, request) = totals.roles, totals.marks[count]
+        first = system = int(roles[0] == "system")
+        room = budget - len(prompt.tools or b"")
+        stride = max((room - totals.sizes[system]) // 4, 1)
 
-        def size() -> int:
-            return sum(map(len, messages.values()))
+        def in_strides(size: int) -> int:
+            return -(-size // stride) * stride
 
-        owed = -((room - size()) // stride) * stride
-        for place in results[: len(results) - len(latest)]:
-            if owed > 0:
-                stub = self._stubs[place] = self._stubs.get(place) or _shortened(messages[place], _STUB)
-                owed, messages[place] = owed - len(messages[place]) + len(stub), stub
-        if size() > room:
-            needed = size() - sum(len(messages[place]) for place in latest) + stride * 4 // 5 + len(_GAP)
-            owed = -((room - needed) // stride) * stride
-            for exchange in _droppable(roles):
-                if owed > 0 and (exchange.start != last or size() - sum(len(messages[p]) for p in latest) > room):
-                    owed -= sum(len(messages.pop(place)) for place in exchange)
-            latest = sorted((place for place in latest if place in messages), key=lambda place: -len(messages[place]))
-            spare = room - len(_GAP) - size() + sum(len(messages[place]) for place in latest)
-            for left, place in zip(range(len(latest), 0, -1), reversed(latest), strict=True):
-                messages[place] = _shortened(messages[place], max(spare // left - 200, _STUB))
+        stubbed = min(bisect_left(totals.saved, in_strides(totals.sizes[count] - room)), last)
+        excess = totals.sizes[count] - totals.saved[stubbed] - room
+        latest = {place: prompt.messages[place] for place in range(last, count) if roles[place] == "tool"}
+        if excess > 0:
+            without_latest = excess - sum(map(len, latest.values()))
+            owed = in_strides(without_latest + stride * 4 // 5 + len(_GAP))
+            first = _first_kept(totals, system, count, owed, without_latest)
+        places = sorted({*range(system), *request, *range(first, count)})
+        messages = {place: (totals.stubs if place < stubbed else prompt.messages)[place] for place in places}
+        if excess > 0 and first < count:
+            spare = room - len(_GAP) - sum(len(one) for place, one in messages.items() if place not in latest)
+            for done, place in enumerate(sorted(latest, key=lambda place: (len(latest[place]), -place))):
+                messages[place] = _shortened(latest[place], max(spare // (len(latest) - done) - 200, _STUB))
                 spare -= len(messages[place])
         kept = list(messages.values())
-        opening = next((roles[place] for place in messages if roles[place] != "system"), None)
-        if len(kept) < len(roles) and opening != "user":
-            kept.insert(roles.count("system"), _GAP)
+        opening = next((roles[place] for place in places[system:]), None)
+        if len(kept) < count and opening != "user":
+            kept.insert(system, _GAP)
         return replace(prompt, messages=kept)
 
     def ladder(self, prompt: Prompt, tokens: int, known: bool) -> Iterator[Prompt]:

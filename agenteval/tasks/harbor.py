@@ -67,7 +67,7 @@ def _seconds(timing: Raw | None) -> float | None:
 # %% ../../nbs/tasks/09_harbor.ipynb #8aace84d
 def _add_transcript(attempt: StoredAttempt, folder: Path) -> None:
     files = [*folder.glob("agent/trajectory.json"), *sorted(folder.glob("steps/*/agent/trajectory.json"))]
-    read = list(Dataset(files, format="atif", keep_copies=True).read(Counter())) if files else []
+    read = list(Dataset(files, format="atif", keep_copies=True, keep_secrets=True).read(Counter())) if files else []
     if not read:
         attempt.messages = [Message("user", f"Harbor's task {attempt.task_id}")]
         return
@@ -141,7 +141,8 @@ def file_trials(plan: Plan, trials: list[Trial], count: int | None = None) -> No
     with Journal(plan.folder.attempts_path, StoredAttempt) as journal:
         for key, (task, number) in jobs.items():
             found, absent = attempts[task.id], StoredAttempt(key="", task_id=task.id, trial=0, status="missing")
-            journal.append(replace(found[number] if number < len(found) else absent, key=key, trial=number, work=key))
+            attempt = plan.redactor.clean(found[number]) if number < len(found) else absent
+            journal.append(replace(attempt, key=key, trial=number, work=key))
         file_attempts(plan, jobs, journal)
 
 # %% ../../nbs/tasks/09_harbor.ipynb #87a30242

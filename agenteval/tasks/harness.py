@@ -22,6 +22,7 @@ from ..inference.prices import total_cost
 from ..inference.resume import Work, resume
 from ..notices import Notes, notice, notify
 from ..records import AttemptResult, Completion, Origin, Reply, Trajectory, digest
+from ..redaction import Redactor
 from ..serving.session import Session
 from ..store.files import Journal, write_lines
 from ..store.testset import store_testset
@@ -112,7 +113,8 @@ def file_attempts(plan: Plan, jobs: Jobs, journal: Journal[StoredAttempt]) -> No
     def stored() -> Iterator[tuple[Task, StoredAttempt]]:
         for key, (task, trial) in jobs.items():
             absent = StoredAttempt(key=key, task_id=task.id, trial=trial, status="missing", messages=opening(task))
-            yield task, replace(journal.get(key) or absent, trajectory_id=f"{task.id}#{trial}", expected=task.expected)
+            attempt = replace(journal.get(key) or absent, trajectory_id=f"{task.id}#{trial}", expected=task.expected)
+            yield task, redactor.clean(attempt)
 
     def replies() -> Iterator[Reply]:
         keys = {f"{task.id}#{trial}": key for key, (task, trial) in jobs.items()}
@@ -122,6 +124,7 @@ def file_attempts(plan: Plan, jobs: Jobs, journal: Journal[StoredAttempt]) -> No
                 yield Reply.to(step, replace(made[step.number] if made else Completion(), message=step.reference))
 
     folder, manifest = plan.folder, plan.manifest
+    redactor = Redactor(plan.spec)  # For what the task itself adds, and for attempts that were stored with secrets.
     testset = store_testset(folder.root, (_trajectory(*pair) for pair in stored()), None)
     write_lines(folder.replies_path, replies())
     write_lines(folder / "attempt_results.jsonl", (_result(attempt, manifest.origin) for _, attempt in stored()))
@@ -173,7 +176,7 @@ class TaskCollector(Collector):
         return {task.id for task in self.tasks[: plan.spec.limit]}
 
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
-        resume(self._work, keys, plan.folder.attempts_path, session, plan.learn)
+        resume(self._work, keys, plan.folder.attempts_path, session, plan.learn, plan.redactor.clean)
 
     def finish(self, plan: Plan) -> None:
         with Journal(plan.folder.attempts_path, StoredAttempt) as journal:

@@ -53,7 +53,7 @@ def _wandb(root: Path, series: list[Summary], new: Summary) -> None:
         name=series_of(new),
         resume="allow",
         reinit="create_new",
-        settings={"console": "off", "quiet": True},
+        settings={"console": "off", "quiet": True, "x_disable_meta": True},
     ) as run:
         run.define_metric("agenteval/*", step_metric="train/global_step")
         run.log(points(new) | {"train/global_step": new.origin.training_step or 0})

@@ -22,6 +22,7 @@ from ..export.trainers import write_examples
 from ..formats.dataset import Dataset
 from ..notices import Notes, as_notices, notify
 from ..records import Trajectory, encode
+from ..spec import RedactionSpec, takes
 from ..store.files import exporting, together
 from .splits import Outline, families, held_out, outline, resolution
 
@@ -102,6 +103,7 @@ def write_converted(
     return "\n".join([*map(str, as_notices(notes)), *said])
 
 # %% ../../nbs/workflows/08_convert.ipynb #6bb16f75
+@takes(RedactionSpec)
 def mine(
     run: Run,
     path: str | Path,
@@ -112,6 +114,7 @@ def mine(
     max_tokens: int | None = None,
     drop_reasoning: bool = False,
     overwrite: bool = False,
+    **settings: Any,
 ) -> pd.DataFrame:
     """Write a run's mistakes, and the steps that its judge scored 1 or 2, as training data.
 
@@ -134,7 +137,15 @@ def mine(
     if not isinstance(run, Run):
         raise InputError("`run=` is a run from ae.evaluate or ae.load_run.")
     mined, said = mine_steps(
-        run, path, kind, to=to, levels=levels, max_tokens=max_tokens, drop_reasoning=drop_reasoning, overwrite=overwrite
+        run,
+        path,
+        kind,
+        to=to,
+        levels=levels,
+        max_tokens=max_tokens,
+        drop_reasoning=drop_reasoning,
+        overwrite=overwrite,
+        **settings,
     )
     notify("steps_mined", report=said)
     return run.steps.iloc[run.scores.steps.index.get_indexer(mined.index)]

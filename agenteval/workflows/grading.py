@@ -26,6 +26,7 @@ from ..evaluator.scorer import Scorer, declaration, full_metrics, identity
 from ..metric import Metric
 from ..notices import notify, send
 from ..records import Origin
+from ..redaction import Redactor
 from ..spec import RunSpec
 from ..store.folder import RunFolder
 from ..store.manifest import JudgeRecord, Manifest
@@ -66,7 +67,8 @@ class Scoring:
             notify("judge_lacking", reason=self.lacking)
 
     def judges(self, manifest: Manifest) -> list[ModelJudge]:
-        return [ModelJudge(kind, self.judge, manifest.judges.get(kind)) for kind in self.kinds] if self.judge else []
+        judge, redactor = self.judge, Redactor(self.spec)
+        return [ModelJudge(kind, judge, manifest.judges.get(kind), redactor) for kind in self.kinds] if judge else []
 
     def without_cost(self) -> "Scoring":
         "The same rules, with no judge, check or tracker."

@@ -15,9 +15,11 @@ from pathlib import Path
 from ..analysis.run import Run
 from ..errors import AgentEvalError, InputError, file_errors
 from ..inference.collector import Collector, Plan, new_manifest
-from ..notices import send
+from ..notices import as_notices, merged, send
+from ..records import Reply
 from ..serving.model import Model
 from ..serving.session import Session
+from ..store.files import Journal
 from ..store.folder import RunFolder, claim, store_upgrade, upgrade_folder, writing
 from .early_stopping import EarlyStopping
 from .grading import Scoring, grade
@@ -65,6 +67,9 @@ def collect(job: Job, plan: Plan, pending: Pending) -> None:
         if has_work and plan.fresh:
             session.start()
         with writing(job.folder, plan.manifest, plan.fresh):
+            with Journal(job.folder.replies_path, Reply) as replies:
+                for reply in plan.carried:
+                    replies.append(reply)
             for collector, items in pending:
                 stages = job.stopping.stages(plan, collector, items, job.collectors) if job.stopping else [set(items)]
                 for keys in filter(None, stages):
@@ -75,6 +80,7 @@ def collect(job: Job, plan: Plan, pending: Pending) -> None:
 def _finish(job: Job, plan: Plan) -> None:
     for collector in job.collectors:
         collector.finish(plan)
+    plan.manifest.notes = merged(plan.manifest.notes, as_notices(plan.redactor.notes))
     job.folder.save(plan.manifest)
 
 # %% ../../nbs/workflows/01_pipeline.ipynb #fbc458d2

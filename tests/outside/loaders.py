@@ -1,12 +1,14 @@
 """Load training data with a trainer's own code, and write each row's text and the part of it that has a loss.
 
-Run by the Python that has the trainer: loaders.py GIVEN.json GOT.json. Every trainer gets Qwen's tool template.
+Run by the Python that has the trainer: loaders.py GIVEN.json GOT.json. Every trainer gets the settings that lie
+beside the rows, and a tool template of Qwen's.
 """
 
 import json
 import sys
 from pathlib import Path
 
+import yaml
 from transformers import AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -18,15 +20,21 @@ def text(ids):
     return tokenizer.decode([token for token in ids if token >= 0])
 
 
+def written_settings(path):
+    return yaml.safe_load(Path(f"{path}.yaml").read_text())
+
+
 def trl(path, kind):
     from datasets import load_dataset
-    from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer
+    from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer, chat_template_utils
 
-    tokenizer.chat_template = Path(given["template"]).read_text()
-    settings = {"output_dir": "trained", "max_length": None, "use_cpu": True, "bf16": False, "report_to": "none"}
+    tokenizer.chat_template = getattr(chat_template_utils, f"{given['template']}_chat_template")
+    settings = {"output_dir": "trained", "use_cpu": True, "bf16": False, "report_to": "none"}
     data = load_dataset("json", data_files=path, split="train", cache_dir="cache")
     trainer, config = (DPOTrainer, DPOConfig) if kind == "dpo" else (SFTTrainer, SFTConfig)
-    made = trainer(MODEL, args=config(**settings), train_dataset=data, processing_class=tokenizer)
+    made = trainer(
+        MODEL, args=config(**settings, **written_settings(path)), train_dataset=data, processing_class=tokenizer
+    )
     for row in made.train_dataset:
         if kind == "dpo":
             yield {
@@ -43,8 +51,9 @@ def llamafactory(path, kind):
     from llamafactory.hparams import DataArguments, ModelArguments
     from transformers import Seq2SeqTrainingArguments
 
-    where = {"dataset": Path(path).stem, "dataset_dir": str(Path(path).parent)}
-    data = DataArguments(**where, template="qwen", cutoff_len=10**6, overwrite_cache=True, mask_history=kind == "sft")
+    settings = written_settings(path)
+    assert settings.pop("stage") == ("dpo" if kind == "dpo" else "sft")
+    data = DataArguments(**settings, template="qwen", overwrite_cache=True)
     template = get_template_and_fix_tokenizer(tokenizer, data)
     model, training = ModelArguments(MODEL, cache_dir="cache"), Seq2SeqTrainingArguments("trained", use_cpu=True)
     for row in get_dataset(template, model, data, training, "rm" if kind == "dpo" else "sft", tokenizer)[
@@ -61,9 +70,11 @@ def swift(path, kind):
 
     folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt"])
     processor = get_processor(folder, model_type="llama")
-    template = get_template(processor, template_type="qwen2_5", agent_template="hermes", max_length=10**6)
+    settings = written_settings(path)
+    dataset = load_dataset(settings.pop("dataset"), strict=settings.pop("strict"))[0]
+    template = get_template(processor, template_type="qwen2_5", agent_template="hermes", **settings)
     template.set_mode("rlhf" if kind == "dpo" else "train")
-    for row in map(template.encode, load_dataset([path], strict=True)[0]):
+    for row in map(template.encode, dataset):
         side = "chosen_" * (kind == "dpo")
         found = {"all": text(row[f"{side}input_ids"]), "learnt": text(row[f"{side}labels"])}
         yield found | {"rejected": text(row.get("rejected_labels", []))}

@@ -17,7 +17,7 @@ from ...errors import excerpt
 from .cases import REFERENCE, TEACHER_FORCED, Quoted, attempt_case, request_case, step_case
 from .judge import Briefing, Judge, ask, verdict_status
 from .verdicts import LABELS, Verdict, parse_verdict
-from ..quoting import Case
+from ..quoting import Case, quote
 from ..samples import AttemptSample, Sample
 from ..scorer import AskingScorer, Section
 from ...identity import code_hash, described, function_name
@@ -26,8 +26,9 @@ from ...inference.client import Client
 from ...inference.prices import total_cost
 from ...inference.resume import Learned
 from ...metric import Metric, dollars, rate
-from ...notices import Notice, merged, notice
+from ...notices import Notes, Notice, merged, notice
 from ...records import Origin, Score, Trajectory, Usage, digest
+from ...redaction import Redactor
 from ...serving.model import Endpoint
 from ...store.folder import calibration_path, read_versioned
 from ...store.manifest import JudgeRecord, Unit, difference, function_judge_id
@@ -165,7 +166,7 @@ class Judged(AskingScorer):
 class ModelJudge(Judged):
     "A judge that can be asked for more verdicts."
 
-    def __init__(self, kind: str, judge: Judge, earlier: JudgeRecord | None) -> None:
+    def __init__(self, kind: str, judge: Judge, earlier: JudgeRecord | None, redactor: Redactor | None = None) -> None:
         self.model = judge.resolved_model
         origin = origin_of(self.model)
         origin.settings["output_length"] = self.model.output_length
@@ -178,11 +179,22 @@ class ModelJudge(Judged):
             origin.fingerprint = origin.fingerprint or earlier.origin.fingerprint
             record.id, record.adjustments = earlier.id, earlier.adjustments
         super().__init__(kind, record)
-        self._quoted = Quoted(Trajectory("", []))
+        self._redactor, self._source = redactor or Redactor(), Trajectory("", [])
+        self._quoted = Quoted(self._source)
 
     def case(self, sample: Any) -> Case:
-        if self._quoted.trajectory is not sample.trajectory:
-            self._quoted = Quoted(sample.trajectory)
+        "What the judge is shown. It is redacted here too, since the run may have been stored with its secrets."
+        if self._source is not sample.trajectory:
+            self._source = sample.trajectory
+            self._quoted = Quoted(self._redactor.trajectory(self._source, Notes()))
+        case, clean = self._case(sample), {self._quoted.tools.text, *self._quoted.texts}
+        for place, line in enumerate(case.lines):
+            if line.text not in clean:
+                shown = self._redactor.clean(msgspec.json.decode(line.text), self._source.id)
+                case.lines[place] = line._replace(text=quote(shown))
+        return case
+
+    def _case(self, sample: Any) -> Case:
         if self.unit == "step":
             return step_case(self._quoted, sample, self.judge.show_reference and sample.has_reference)
         if self.unit == "request":
