@@ -9,7 +9,7 @@ __all__ = ['write_converted', 'mine']
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import pandas as pd
