@@ -189,3 +189,12 @@ def test_a_reference_that_is_a_mistake_is_never_mined(capsys):
     run = replay(replies=[sh(WIPE), sh(WIPE)], rows=rows)
     assert list(ae.mine(run, "mined.jsonl", levels=["different"]).step) == [1]
     assert "the reference is a mistake itself: 1" in capsys.readouterr().err
+
+
+def test_an_answer_that_says_something_else_is_different():
+    data = [{"messages": [{"role": "user", "content": "Why?"}, says("The loop stops one item early.")]}]
+    runs = [
+        ae.evaluate(data, lambda *_, text=text: text, output_dir=None)
+        for text in ("asdf", "The loop stops one item early")
+    ]
+    assert [run.steps.assessment.item() for run in runs] == ["different", "same"]

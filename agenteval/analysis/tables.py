@@ -13,7 +13,6 @@ import pandas as pd
 
 from ..errors import InputError
 from ..evaluator.mistakes.history import KINDS
-from ..evaluator.rule_check import PASSING
 from ..evaluator.runner import Scores
 from ..formats.messages import read_call, text_of
 from ..formats.validity import check_calls, toolbox
@@ -31,7 +30,7 @@ def of_mistakes(steps: pd.DataFrame, column: str) -> "pd.Series[Any]":
 def assessments(steps: pd.DataFrame) -> "pd.Series[Any]":
     "Each step as `mistake`, `different` or `same`, or `None` if it was not scored."
     has_no_reference = steps["decision_match"].isna()
-    is_same = steps["outcome"].isin(PASSING) | (steps["action_score"].fillna(0) == 1) | has_no_reference
+    is_same = steps["outcome"].isin(["match", "equivalent"]) | (steps["action_score"].fillna(0) == 1) | has_no_reference
     found = pd.Series("different", steps.index, dtype=object).mask(is_same, "same")
     found = found.mask(of_mistakes(steps, "kinds").astype(bool), "mistake")
     return found.where(steps["status"] == "scored", None)
