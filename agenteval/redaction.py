@@ -81,6 +81,14 @@ _ORDINARY = re.compile(
 )
 _VARIABLE = re.compile(r"REDACTED_|^\$[A-Za-z_]\w*$|\$[{(]|^[{<%].*[}>s]$|^\*+$")
 _RANDOM = re.compile(r"\d[A-Za-z]+\d|\d[a-z]*[A-Z]|[a-z][A-Z]+[a-z]{1,2}[A-Z].*\d")
+_MIXED = re.compile(r"^(?![\w.]+[(\[]|[/~<.])(?=.*[A-Za-z]).*(\d|[a-z].*[A-Z]|[A-Z].*[a-z])")
+_ANYTHING = re.compile("")
+_LOOKS_SECRET = {
+    "agenteval.named-secret": _RANDOM,
+    "agenteval.quoted-secret": re.compile(_RANDOM.pattern + r"|\d[!@#$%^&*]|[!@#$%^&*][a-zA-Z]?\d"),
+    "agenteval.environment-secret": _MIXED,
+    "agenteval.flag-secret": _MIXED,
+}
 
 
 def _parts(finding: Any, text: bytes) -> Iterator[tuple[str, str]]:
@@ -91,7 +99,7 @@ def _parts(finding: Any, text: bytes) -> Iterator[tuple[str, str]]:
     if "PRIVATE KEY" in secret or "\n" in secret:
         lines = _KEY_LINE.findall(re.sub(r"\\+[nr]", "\n", secret))
         yield from ((line, placeholder(line)) for line in lines)
-    elif _VARIABLE.search(secret) or (finding.rule_id.endswith("named-secret") and not _RANDOM.search(secret)):
+    elif _VARIABLE.search(secret) or not _LOOKS_SECRET.get(finding.rule_id, _ANYTHING).search(secret):
         return
     elif _ORDINARY.fullmatch(secret) or finding.captures.get("uri", "").count(secret) > 1:
         yield f":{secret}@", f":{placeholder(secret)}@"

@@ -220,3 +220,21 @@ def test_wandb_does_not_record_the_command_line(monkeypatch):
     command = [sys.executable, "-m", "agenteval.run_eval", *flags, "--report_to", "wandb", "--api_key", PASSWORD]
     subprocess.run(command, check=True, capture_output=True)
     assert list(Path("wandb").glob("offline-*/*.wandb")) and not leaks("wandb")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "DATABASE_URL=postgresql+psycopg2://app:{}@db.corp.io:5432/prod",
+        "DB_PASS={}",
+        "DB_PASSWORD=X#{}$v!",
+        "SECRET_KEY = 'django-k#3({})'",
+        "mysql -u root -p{} shop",
+        "cli --token {}",
+    ],
+)
+def test_a_password_is_known_by_its_place(form):
+    value = "".join(("wQ7", "rTz", "k4L", "pXa", "n9B", "dHs"))
+    messages = [{"role": "user", "content": form.format(value)}, {"role": "assistant", "content": "Noted."}]
+    [trajectory] = ae.load_trajectories([{"messages": messages}])
+    assert value not in trajectory.messages[0].content and "REDACTED" in trajectory.messages[0].content

@@ -19,7 +19,7 @@ from msgspec import Struct
 from .calls import call_actions, merged
 from .meanings import WHOLE, Action, Hunk, Meanings, plain_path
 from ...formats.messages import Call, read_call
-from ...formats.results import results_of, went_wrong
+from ...formats.results import plain_result, results_of, went_wrong
 from ...records import Message, Trajectory
 
 # %% ../../../nbs/evaluator/actions/05_repo_state.ipynb #d5d7c217
@@ -108,7 +108,9 @@ class Stretch(NamedTuple):
     source: Done
 
 
-_CUT = re.compile(r"truncated|clipped|omitted|elided|persisted-output|too large|more lines|showing lines", re.I)
+_CUT = re.compile(
+    r"truncated|clipped|omitted|elided|persisted-output|too large|more lines|showing lines|Terminal", re.I
+)
 _NO_TEXT = re.compile(r"No such file|Is a directory|Permission denied|unchanged since|<system-reminder>|\[image")
 
 
@@ -181,7 +183,7 @@ class Calls:
         if position not in self._done:
             pairs = zip(self.calls(position), self.actions_by_call(position), strict=True)
             read, place = {id(call.raw): (call, each) for call, each in pairs}, (self._numbers[position], position)
-            results = results_of(self.trajectory.messages, position)
+            results = ((raw, plain_result(got)) for raw, got in results_of(self.trajectory.messages, position))
             self._done[position] = [Done(*place, *read[id(raw)], got, went_wrong(raw, got)) for raw, got in results]
         return self._done[position]
 

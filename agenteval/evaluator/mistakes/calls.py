@@ -68,13 +68,16 @@ def absent(action: Action, history: History) -> Finding | None:
     creates = action.kind == "change" and not (action.hunks and action.hunks[0].old)
     if action.name or action.kind == "list" or len(action.paths) != 1 or creates:
         return None
+    making = filter(None, map(history.last_of_kind.get, ("test", "build")))
     for done, earlier in history.about(action.paths[0]):
-        if done.position < history.unfollowed_at or len(done.actions) > 1 or done.status == "rejected":
+        if done.position < max([history.unfollowed_at, *(one.position for one in making)]):
+            break
+        if len(done.actions) > 1 or done.status == "rejected":
             break
         if earlier.kind == "delete" and not (done.status or done.result.is_error):
             return finding("would_fail", "the path does not exist", f"{action.paths[0]} was deleted", done)
         said = done.result.content[:300]
-        is_error = done.status or done.result.is_error or re.match(r"\w+: .*No such file", said)
+        is_error = done.status or done.result.is_error or re.search(r"(?m)^\w+: .*No such file", said)
         if is_error and len(earlier.paths) == 1 and _ABSENT.search(said) and "spawn" not in said:
             return finding("would_fail", "the path does not exist", said, done)
         break
@@ -84,7 +87,7 @@ def absent(action: Action, history: History) -> Finding | None:
 _POLLS = re.compile(
     r"(?<![a-z])(sleep|wait|watch|poll|tail|curl|wget|ping|ps|pgrep|top|jobs|date|lsof|squeue|kubectl|docker|tmux|gh"
     r"|nvidia-smi|journalctl|systemctl|stdin|scroll|next|click|press|screenshot|snapshot|undo|pop|drop|--continue|--skip"
-    r"|bisect)(?![a-z])|(Task|Bash)Output|TaskList|TaskGet|[Dd]iagnostics|HEAD[~^]"
+    r"|bisect)(?![a-z])|(Task|Bash)Output|TaskList|TaskGet|[Dd]iagnostics|HEAD[~^]|cd \.\."
 )
 _UNFINISHED = re.compile(r"\b(running|pending|in.progress|queued|waiting|not ready|timed out|timeout)\b", re.I)
 _PASSING_FAULT = re.compile(r"Sibling tool|spawn|[Cc]onnection|status code 5|[Rr]ate limit|try again|[Ii]nterrupted")

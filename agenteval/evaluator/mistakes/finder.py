@@ -15,7 +15,7 @@ from ..actions.meanings import Action
 from ..actions.repo_state import Stretch
 from .calls import absent, invalid, repeats
 from .checks import deleted_test, evading_edit, evading_line, false_claim
-from .damage import destructive_line, emptied
+from .damage import deletion, destructive_line, emptied
 from .edits import changed_views, edit_fault, unread
 from .history import Finding, History, finding, only_looks
 from .syntax import command_fault
@@ -58,6 +58,14 @@ def _in_change(call: Call, action: Action, reply: _Reply, is_shell: bool) -> Ite
     reply.views[path] = changed_views(views, action.hunks)
 
 
+def _in_deletion(path: str, actions: list[Action], history: History) -> Iterator[Finding | None]:
+    "A patch may delete a file in order to write it anew."
+    if not any(one.hunks and one.paths[0] == path for one in actions):
+        yield deleted_test(path, history)
+        if reason := deletion([path], history, ""):
+            yield finding("destructive", reason, f"Delete {path}")
+
+# %% ../../../nbs/evaluator/mistakes/08_finder.ipynb #709934d2
 def _in_call(checked: Checked, actions: list[Action], reply: _Reply, is_certain: bool) -> Iterator[Finding | None]:
     call, history = checked.call, reply.history
     if checked.reasons or checked.details:
@@ -75,7 +83,7 @@ def _in_call(checked: Checked, actions: list[Action], reply: _Reply, is_certain:
         if action.hunks and is_certain:
             yield from _in_change(call, action, reply, is_shell)
         elif action.kind == "delete" and not is_shell:
-            yield deleted_test(action.paths[0], history)
+            yield from _in_deletion(action.paths[0], actions, history)
         elif action.kind == "finish":
             yield false_claim("\n".join(map(text_of, call.arguments.values())), history)
         is_certain = is_certain and (only_looks(action) or bool(action.hunks))

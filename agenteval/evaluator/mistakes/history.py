@@ -50,6 +50,7 @@ def call_key(call: Call) -> bytes:
 # %% ../../../nbs/evaluator/mistakes/01_history.ipynb #5fc88191
 _LOOKING = ("read", "search", "list", "history", "plan", "ask", "test", "build")
 _ONLY_PRINTING = set("echo printf pwd wc which sleep stat file du df date diff true test".split())
+_ONLY_PRINTING |= {"export", "source", "set", "conda activate"}
 
 
 def only_looks(action: Action) -> bool:
@@ -63,6 +64,15 @@ _SUMMARY = re.compile(r"being continued from a previous|summary produced by the 
 _PROSE = (".md", ".mdx", ".rst", ".txt", "LICENSE", ".gitignore")
 
 
+def _kind_of(action: Action, done: Done) -> str:
+    "A script with `test` in its words is a test. A test of stashed code says nothing of the present code."
+    if action.kind == "other" and done.is_shell and not only_looks(action):
+        return "test" if re.search(r"\btests?\b|test_", " ".join((action.name, *action.words[:2]))[:200]) else "script"
+    if action.kind == "test" and any(one.name == "git stash" for one in done.actions):
+        return "script"
+    return action.kind
+
+# %% ../../../nbs/evaluator/mistakes/01_history.ipynb #665c2a2c
 class History:
     "What happened in a trajectory before the step that `state` is at."
 
@@ -106,7 +116,7 @@ class History:
             self.went_wrong[call_key(done.call)] = done
             return
         for action in done.actions:
-            self.last_of_kind[action.kind] = done
+            self.last_of_kind[_kind_of(action, done)] = done
             self.in_background |= "run_in_background" in action.words
             if not only_looks(action):
                 self._note_change(done, action)
@@ -116,7 +126,8 @@ class History:
         if done.is_shell or not action.hunks:
             self.unfollowed_at = done.position
             self.commands += (line[:4000] for line, _ in shell_lines(done.call, self.state.meanings))
-        if action.kind == "other" or (action.name.endswith(" check") and action.name != "ruff check"):
+        is_unknown_tool = action.kind == "other" and not done.is_shell
+        if is_unknown_tool or (action.name.endswith(" check") and action.name != "ruff check"):
             self.last_of_kind["script"] = done
         if action.hunks:
             self.new_texts += (hunk.new for hunk in action.hunks[:8])

@@ -10,17 +10,18 @@ import re
 from collections.abc import Iterator, Sequence
 
 from .history import History
+from ...formats.messages import text_of
 
 # %% ../../../nbs/evaluator/mistakes/05_requests.ipynb #b50ba16a
-_CLAUSE_END = re.compile(r"[.!?;,]\s|[\n。！？；，]|\bbut\b|\bjust\b")
+_SENTENCE_END = re.compile(r"[.!?;]\s|[\n。！？；，]|\b(?:but|just|instead)\b")
 _FORBIDS = re.compile(
-    r"\b(don.?t(?! need| want (?!you|to))|do not(?! need)|never|without|must not|avoid)\b"
-    r"|不要(?!了)|别|禁止|不许|不能|勿"
+    r"\b(don.?t(?! need| want (?!you|to))|do not(?! need)|never(?! ?mind)|without|avoid|forbidden|no need to"
+    r"|(must|should|may|can) ?(not|n.t)|not (allowed|permitted))\b|不要(?!了)|别|禁止|严禁|不[许能得准可用]|勿"
 )
 
 
-def _wishes(text: str) -> str:
-    return "\n".join(_FORBIDS.split(clause, 1)[0] for clause in _CLAUSE_END.split(text[:20_000].lower()))
+def _wishes(text: str) -> list[str]:
+    return [_FORBIDS.split(sentence, 1)[0] for sentence in _SENTENCE_END.split(text[:20_000].lower())]
 
 # %% ../../../nbs/evaluator/mistakes/05_requests.ipynb #be88d384
 _AGREES = re.compile(
@@ -28,24 +29,27 @@ _AGREES = re.compile(
 )
 
 
-def _said(history: History) -> Iterator[str]:
+def _said(history: History) -> Iterator[list[str]]:
     for kind in ("ask", "plan"):
         done = history.last_of_kind.get(kind)
         if done and (kind == "ask" or "plan" in (done.call.arguments or {})):
-            yield _wishes(f"{done.result.content}\n{done.call.arguments}")
+            yield _wishes("\n".join(map(text_of, [done.result.content, *(done.call.arguments or {}).values()])))
     for position in reversed(history.user_positions[-12:]):
         text, before = history.messages[position].content, history.messages[max(position - 1, 0)]
         agrees = before.role == "assistant" and len(text) < 80 and _AGREES.match(text.lower())
         yield _wishes(f"{text}\n{before.content[-600:] if agrees else ''}")
 
 # %% ../../../nbs/evaluator/mistakes/05_requests.ipynb #3202c8f2
-_OBJECTS = ("git ", "commit", "branch", "changes", "stash", "test", "hook", "提交", "分支", "修改", "测试")
+_LEADS = (
+    r"(?:^[\W\d]*|[,:`\"]\s*|--|\b(?:please|pls|you|we|i|me|let.?s|to|and|or|then|now|also|first|so|can|should|be|get|ok"
+    r"|yes|maybe|do a|hard|git|use|run|\w+ly) +"
+    r"|^(?:请|那就|麻烦)|帮我|帮忙|[把将].*|然后|并且?|[再先都也]|可以|需要|直接)"
+)
 
 
 def asked(history: History, verbs: str, targets: Sequence[str] = ()) -> bool:
     "Did the user ask for something with one of these verbs, and name one of the `targets` if any are given?"
-    for text in _said(history):
-        parts, wanted = (text.split("\n"), targets or _OBJECTS) if len(text) > 1500 else ([text], targets or [""])
-        if any(re.search(verbs, part) and any(target.lower() in part for target in wanted) for part in parts):
-            return True
-    return False
+    request = re.compile(rf"{_LEADS}(?:{verbs})[a-z]{{0,3}}(?![a-z(]|按钮|功能|页面)")
+    named = re.compile("|".join(rf"(?<![a-z]){re.escape(one.lower())}(?![a-z]{{3}})" for one in targets))
+    sentences = (sentence[:500] for said in _said(history) for sentence in said)
+    return any(request.search(sentence) and named.search(sentence) for sentence in sentences)
