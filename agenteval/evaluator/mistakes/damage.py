@@ -77,7 +77,8 @@ _RULES = [
 
 # %% ../../../nbs/evaluator/mistakes/06_damage.ipynb #c3b41a0d
 _DISPOSABLE = re.compile(
-    r"^/(private/)?(tmp|var/folders|var/tmp)/.|\$(?!\{?HOME|\{?PWD|\(pwd)|(?<!/usr)(?<!^)/bin(/[\w-]+)?$|^bin(/[\w-]+)?$"
+    r"^/(private/)?(tmp|var/folders|var/tmp)/.|\$(?!\{?HOME|\{?PWD|\(pwd)"
+    r"|(?<!/usr)(?<!^)/bin(/[\w-]+)?$|^bin(/[\w-]+)?$"
     r"|(^|/)(build|dist|out|target|obj|node_modules|__pycache__|\.?venv|coverage|htmlcov|\.tox|\.next|te?mp)(/|$)"
     r"|cache(/|$)|(^|/)te?mp[_.-]|\.git/.*\.lock$"
     r"|\.(pyc|o|so|class|log|tmp|bak|orig|rej|swp|pid|out|test|egg-info|coverage|DS_Store)$"
