@@ -123,6 +123,8 @@ MISTAKES = {
     ],
 }
 SOUND = [
+    ([], bash("git reflog expire --dry-run --all")),
+    ([], "This makes the test pass whatever the code does."),
     (
         [(bash("cat calc.py"), json.dumps({"output": "x = 1\ny = 2\n", "metadata": {"exit_code": 0}}))],
         edit("x = 1\ny", "z"),

@@ -131,7 +131,7 @@ _CLAIMS = {
 _HEDGE_BEFORE = re.compile(
     r"\b(should|would|will|may|might|could|if|once|until|when|whether|ensure|make sure|verify|confirm|check that|not"
     r"|no(?! more| longer)|never|expect\w*|before|earlier|previous\w*|why|because"
-    r"|want|need\w*|let me|to make|to get|says?|said|only)\b"
+    r"|want|need\w*|let me|makes?|to get|says?|said|only)\b"
     r"|n.t\b|\[ \]|应该|如果|确保|是否|未|没|不(?!再)|之前|请",
     re.IGNORECASE,
 )

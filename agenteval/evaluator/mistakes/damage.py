@@ -158,7 +158,7 @@ def destructive_line(line: str, folder: str, history: History) -> Iterator[Findi
             full = [path if path.startswith(("~", "$")) else plain_path(path, folder) for path in paths[:64]]
             if reason := deletion([path.rstrip("/") or "/" for path in full], history, line):
                 yield finding("destructive", reason, text)
-        elif not _DISPOSABLE.search(folder):
+        elif not _DISPOSABLE.search(folder) and "--dry-run" not in words:
             for pattern, reason, verbs in _RULES:
                 if pattern.match(text) and not asked(history, verbs) and not _has_nothing_to_lose(text, history):
                     yield finding("destructive", reason, text)
