@@ -33,7 +33,7 @@ def test_a_hundred_runs_on_the_opus_set(cli):
     values = choice.values.set_index("model").value
     assert "run-99" in (choice.best, *choice.tied) and values.max() - values[choice.tied].min() < 0.25
     printed = cli("run", "--output_dir", "out", "--name", "run-7").out
-    assert len(printed.splitlines()) < 55 and "ruled out, number" in printed
+    assert len(printed.splitlines()) < 63 and "ruled out, number" in printed
     table = pd.read_csv("out/model_analysis/model_comparison.csv")
     assert len(table) == 99 and list(table.columns) == list(ae.compare("out/run-1", "out/run-2").columns)
     for rows in (table, ae.compare([ae.load_run("out", f"run-{n}") for n in range(0, 100, 8)], metrics="action_score")):

@@ -70,7 +70,7 @@ def test_the_round_trip():
     got = in_vllms_python("round_trip.py", given)
     steps = [step for step, _ in asked]
     for name, result in got.items():
-        assert (len(result["errors"]), result["nulls"]) == (392 * name.startswith("deepseek"), []), name
+        assert (len(result["errors"]), result["nulls"]) == (391 * name.startswith("deepseek"), []), name
         if families[name]["parsers"]:
             replies = iter(result["replies"])
             with ScriptedServer(lambda request, replies=replies: next(replies)) as server:

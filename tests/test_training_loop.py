@@ -112,7 +112,7 @@ def test_a_folder_with_replays_and_task_runs_says_which_score_predicts(fake_vllm
         (checkpoint(Path(f"sft/checkpoint-{step}"), f"{step:08}".encode()) / "answer").write_text("x" * step)
         Path(f"sft/checkpoint-{step}/trainer_state.json").write_text(json.dumps(state))
     ae.sweep(suite, "sft", "out", tasks=True)
-    ae.sweep([{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "x"}]}], "sft", "out")
+    ae.sweep([{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "y"}]}], "sft", "out")
     table = pd.read_csv("out/model_analysis/predictors.csv", index_col="score")
     assert table.loc["eval_loss", ["correlation", "completion_lost"]].tolist() == [-1, 0.75]
     assert pd.isna(table.correlation["action_score"]) and table.completion_lost["action_score"] == 0.375
