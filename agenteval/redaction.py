@@ -45,16 +45,19 @@ def _decoded(text: str) -> Any:
         return None
 
 
-def _texts(value: Any, label: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
+def _texts(value: Any, found: list[str], label: str = "") -> list[str]:
+    "`found`, with each text of a value added."
+    if isinstance(value, str):
+        if value[:1] in "{[" and (nested := _decoded(value)):
+            return _texts(nested, found)
+        found.append(label + value)
+    elif isinstance(value, dict):
         for key, inner in value.items():
-            yield from _texts(inner, f"{key}: ")
+            _texts(inner, found, f"{key}: ")
     elif isinstance(value, list | tuple):
         for inner in value:
-            yield from _texts(inner, label)
-    elif isinstance(value, str):
-        nested = _decoded(value)
-        yield from _texts(nested) if nested else [label + value]
+            _texts(inner, found, label)
+    return found
 
 # %% ../nbs/08_redaction.ipynb #d8dbbf0c
 @cache
@@ -190,11 +193,12 @@ class Redactor:
     spec: RedactionSpec = field(default_factory=RedactionSpec)
     notes: Notes = field(default_factory=Notes)
     _known: dict[str, _Secrets] = field(default_factory=dict, repr=False)
+    _in_tools: tuple[bytes, _Secrets] = field(default_factory=lambda: (b"[]", {}), repr=False)
 
     def _find(self, value: Any) -> _Secrets:
         if self.spec.keep_secrets and not self.spec.anonymize:
             return {}
-        text = "\n".join(_texts(msgspec.to_builtins(value)))
+        text = "\n".join(_texts(msgspec.to_builtins(value), []))
         found = _people(text) if self.spec.anonymize else {}
         return found if self.spec.keep_secrets else found | _secrets(text)
 
@@ -209,7 +213,9 @@ class Redactor:
 
     def trajectory(self, trajectory: Trajectory, notes: Notes) -> Trajectory:
         "A trajectory without its secrets, which are counted in `notes`."
-        if found := self._find(trajectory):
+        if (tools := encode(trajectory.tools)) != self._in_tools[0]:  # Most have the same tools as the one before.
+            self._in_tools = tools, self._find(trajectory.tools)
+        if found := self._in_tools[1] | self._find(replace(trajectory, tools=[])):
             self._known[trajectory.id] = self._known.get(trajectory.id, {}) | found
         notes.update(Note("redacted", one.kind) for one in set(found.values()))
         clean = self._apply(trajectory, found)

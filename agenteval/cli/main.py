@@ -51,7 +51,7 @@ def main(words: Sequence[str] | None = None) -> int:
         try:
             return _run_command(parse(sys.argv[1:] if words is None else words))
         finally:
-            sys.stdout.flush()
+            print(end="", flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE

@@ -23,7 +23,6 @@ from .mistakes.finder import also_made
 from .samples import StepSample
 from .scorer import Scorer, Section
 from ..formats.messages import Call
-from ..formats.results import reference_status
 from ..formats.validity import Checked, Tool, check_calls
 from ..metric import Metric
 from ..notices import notice
@@ -126,8 +125,8 @@ class ActionScore(Scorer):
 
     def score(self, step: StepSample) -> Score:
         state = step.repo_state
-        values: dict[str, object] = {"reference_status": reference_status(state.trajectory.messages, state.position)}
-        values["skill"] = skill(state)
+        values: dict[str, object] = {"skill": skill(state)}
+        values["reference_status"] = next((done.status for done in state.done(state.position) if done.status), "ok")
         if not (step.reply and step.has_reference):
             return Score(values, status="unjudged")
         if state is not self._state:

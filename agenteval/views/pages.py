@@ -132,9 +132,13 @@ def _scores(run: Run, trajectory_id: str, step: int | None) -> Iterator[tuple[st
 _WENT_WRONG = {"failed": "The reference's own call failed.", "rejected": "The user rejected the reference's call."}
 
 
+_GRADES = "status outcome cause decision_match trimmed inferred_schema_calls reference_status mistakes.kinds".split()
+_GRADES += ["action_score", "action_level", "action.reason"]
+
+
 def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool | None]], list[str | None]]:
     "A step's tags, each with whether it is good, bad or neither, and the lines under them."
-    steps = run.scores.steps.loc[[key]]
+    steps = run.scores.steps.loc[[key], run.scores.steps.columns.intersection(_GRADES)]
     [row], assessed = plain_rows(steps), assessments(steps).iloc[0]
     is_good = {"same": True, "mistake": False}.get(assessed)
     tags = [(f"mistake: {KIND_WORDS[kind]}", is_good) for kind in row.get("mistakes.kinds") or ()]
