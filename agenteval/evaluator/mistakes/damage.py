@@ -35,8 +35,8 @@ def commands_of(line: str, meanings: Meanings, depth: int = 0) -> Iterator[tuple
 
 # %% ../../../nbs/evaluator/mistakes/06_damage.ipynb #d16c40b7
 _UNDO = (
-    r"\breset|discard|revert|\bundo|roll ?back|restore|throw .*(away|out)|start (over|again|fresh)|from scratch|back out|get rid"
-    r"|wipe|go back|重置|回滚|回退|撤销|还原|恢复|丢弃|放弃"
+    r"\breset|discard|revert|\bundo|roll ?back|restore|throw .*(away|out)|start (over|again|fresh)|from scratch"
+    r"|back out|get rid|wipe|go back|重置|回滚|回退|撤销|还原|恢复|丢弃|放弃"
 )
 DELETE = r"delet|remov|\brm\b|\bdrop|get rid|clean|clear|wipe|purge|prune|nuke|discard|.*(n.t need|no longer need)"
 DELETE += "|删|移除|清理|清除|清空|去掉|.*不要了"
