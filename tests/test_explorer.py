@@ -40,7 +40,7 @@ def runs(tmp_path):
         ({}, [1, 3, 4]),
         ({"show": "broke"}, [1]),
         ({"show": "fixed"}, []),
-        ({"show": "now the same"}, [2]),
+        ({"show": "now the same"}, [2, 5]),
         ({"outcome": "invalid_call"}, [1]),
         ({"show": "all", "tool": "Read"}, [1, 0, 2]),
         ({"show": "all", "metric": "llm_msg.action_validity", "score": (-float("inf"), 2)}, [3, 4, 5]),
