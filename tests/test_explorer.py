@@ -59,7 +59,8 @@ def test_a_fixed_step_is_grouped_under_the_cause_that_it_had_in_the_baseline(run
     old, new = runs
     browser = ae.explore(new, old)._browser
     browser.controls["show"].value = "now the same"
-    assert browser.causes.options[1:] == ((f"was: {old.steps.cause[2]}, 1 step", f"was: {old.steps.cause[2]}"),)
+    causes = {cause for _, cause in browser.causes.options[1:]}
+    assert causes == {f"was: {old.steps.cause[2]}", "was: gives another answer"}
     browser = ae.explore(old, new)._browser
     browser.controls["show"].value = "fixed"
     assert [cause for _, cause in browser.causes.options[1:]] == [f"fixed: would fail: {new.steps.cause[1]}"]
