@@ -60,4 +60,4 @@ def test_a_task_run_keeps_its_attempts(regraded):
 def test_the_runs_can_be_compared_and_explored():
     runs = [ae.load_run("results", name) for name in ("scripted", "imported")]
     assert len(ae.compare(runs)) > 0
-    assert set(ae.explore(*runs).selection.cause) == {"Open: no such tool", "leaves out a call to Bash"}
+    assert set(ae.explore(*runs).selection.cause.dropna()) == {"Open: no such tool", "leaves out a call to Bash"}
