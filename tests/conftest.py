@@ -17,13 +17,16 @@ settings.load_profile("seeded")
 
 # What `make test-quick` leaves out, to stay under 3 minutes on 2 cores: whole files, then single tests.
 SLOW = """
+    test_actions.py
     test_docs.py
+    test_explorer.py
     test_faults.py
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
     test_harbor.py
     test_many_runs.py
     test_pages.py
+    test_pipeline_cases.py
     test_ray.py
     test_real_likelihood.py
     test_real_vllm.py
@@ -33,8 +36,11 @@ SLOW = """
     test_statistics.py
     test_suites.py
     test_templates.py
+    test_training_data.py
     test_training_loop.py
+    test_veto.py
 
+    test_a_huge_argument_is_assessed
     test_a_sweep_goes_in_order_survives_a_failure_and_skips_what_is_done
     test_huge_deep_and_odd_input_is_scored
     test_the_ceiling_stays_out_of_the_ranking
