@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from agenteval.evaluator.judges.verdicts import Verdict as Verdict
     from agenteval.evaluator.judges.verdicts import parse_verdict as parse_verdict
     from agenteval.evaluator.registry import register_scorer as register_scorer
+    from agenteval.evaluator.reward import reward as reward
+    from agenteval.evaluator.reward import score_step as score_step
     from agenteval.evaluator.scorer import Scorer as Scorer
     from agenteval.formats.dataset import Dataset as Dataset
     from agenteval.formats.dataset import load_trajectories as load_trajectories

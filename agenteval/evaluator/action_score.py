@@ -107,7 +107,7 @@ class ActionScore(Scorer):
     "Grades what each step does."
 
     name = "action"
-    version = "2"
+    version = "3"
     metrics = (Metric("action_score", "action score", _DEFINITION, (0, 1), is_rate=False, floors=POLICIES),)
     columns = _COLUMNS
     requires = ("actions",)

@@ -38,7 +38,7 @@ class Mistakes(Scorer):
     "Finds the steps that their own history proves wrong."
 
     name = "mistakes"
-    version = "1"
+    version = "2"
     metrics = _METRICS
     columns = _COLUMNS
     requires = ("replies", "actions")

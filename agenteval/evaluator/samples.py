@@ -37,7 +37,7 @@ class Context:
     def __init__(self, trajectory: Trajectory, meanings: Meanings, has_reference: bool, run: StoredRun | None) -> None:
         self.trajectory, self.has_reference, self.run = trajectory, has_reference, run
         self.repo_state = RepoState(trajectory, meanings)
-        self.past = History(self.repo_state)
+        self.past = History(self.repo_state, has_reference)
 
     @cached_property
     def toolbox(self) -> dict[str, Tool]:

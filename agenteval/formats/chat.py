@@ -142,7 +142,7 @@ STEP_MODELS = "_step_models"
 _KNOWN = {"id", "model", "tools", "functions", "messages", "steps", "group", "trial", "metadata", "inferred_tools"}
 
 
-def read_trajectory(row: Any, default_id: str, notes: Notes) -> Trajectory:
+def read_trajectory(row: Any, default_id: str, notes: Notes, refuse_unread: bool = True) -> Trajectory:
     "A trajectory from a row in OpenAI chat form. Raises `ValueError` with the reason if it is not one."
     if not isinstance(row, dict):
         raise ValueError('expected a JSON object with "messages"')
@@ -171,7 +171,8 @@ def read_trajectory(row: Any, default_id: str, notes: Notes) -> Trajectory:
     if len(set(models) - {None}) > 1:
         trajectory.metadata[STEP_MODELS] = models
     lift_calls(trajectory, notes)
-    refuse_unread_calls(trajectory, row, said)
+    if refuse_unread:
+        refuse_unread_calls(trajectory, row, said)
     return trajectory
 
 # %% ../../nbs/formats/04_chat.ipynb #ae4e14e4

@@ -8,6 +8,7 @@ __all__ = ['MOST_HUNKS', 'file_text', 'applied', 'Places', 'Done', 'Stretch', 'a
 
 # %% ../../../nbs/evaluator/actions/05_repo_state.ipynb #b8dfccb0
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -67,11 +68,19 @@ def _parents(path: str) -> Iterator[str]:
 class Places:
     "Decides whether two paths are one."
 
-    def __init__(self, messages: list[Message], actions: Iterable[Action]) -> None:
-        prompts = (message.content for message in messages if message.role in ("system", "user"))
-        self.stated = {plain_path(folder) for text in prompts for folder in _STATED.findall(text)}
-        self.known = {path for one in actions for path in one.paths if path[0] == "/" and not path.startswith("/tmp/")}
-        self.holds = Counter(folder for path in self.known for folder in (path, *_parents(path)))
+    def __init__(self) -> None:
+        self.stated: set[str] = set()
+        self.known: set[str] = set()
+        self.holds: Counter[str] = Counter()
+
+    def note(self, message: Message, actions: Iterable[Action]) -> None:
+        "Take in the next message of the trajectory."
+        if message.role in ("system", "user"):
+            self.stated.update(map(plain_path, _STATED.findall(message.content)))
+        for path in (path for action in actions for path in action.paths):
+            if path[0] == "/" and not path.startswith("/tmp/") and path not in self.known:
+                self.known.add(path)
+                self.holds.update((path, *_parents(path)))
 
     def same(self, absolute: str, relative: str) -> bool:
         if self.stated:
@@ -199,51 +208,45 @@ class RepoState(Calls):
         super().__init__(trajectory, meanings)
         self.position = 0
         self._noted_to = 0
-        self._views: dict[str, list[Stretch]] = {}
-        self._unread: defaultdict[str, list[int]] = defaultdict(list)
-
-    @cached_property
-    def _places(self) -> Places:
-        return Places(self.trajectory.messages, (one for at in self.trajectory.positions() for one in self.actions(at)))
+        self._places, self._placed_to = Places(), 0
+        self._touching: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)  # By file name, and then by path.
+        self._views: dict[frozenset[str], tuple[int, list[Stretch]]] = {}
 
     def same_path(self, a: str, b: str) -> bool:
         if (a[:1] == "/") == (b[:1] == "/"):
             return a == b
+        for position in range(self._placed_to, self.position + 1):
+            self._places.note(self.trajectory.messages[position], self.actions(position))
+            self._placed_to = position + 1
         return self._places.same(a, b) if a[:1] == "/" else self._places.same(b, a)
 
     def _seen(self, position: int) -> Iterator[tuple[Action, Done]]:
         return ((action, done) for done in self.done(position) if not done.status for action in done.actions)
 
     def _note_history(self) -> None:
-        "Note, by file name, the steps up to the present one that touch a file."
+        "Note the steps up to the present one that touch a file."
         for position in range(self._noted_to, self.position):
             if self.trajectory.messages[position].role == "assistant":
-                for name in {file_name(file) for action in self.actions(position) for file in action.paths}:
-                    self._unread[name].append(position)
+                for file in {file for action in self.actions(position) for file in action.paths}:
+                    self._touching[file_name(file)].setdefault(file, []).append(position)
         self._noted_to = max(self._noted_to, self.position)
 
     def views(self, path: str) -> list[Stretch]:
         "What the history before the present step shows of a file."
         self._note_history()
-        name = file_name(path)
-        for position in self._unread.pop(name, ()):
+        touching = self._touching[file_name(path)]
+        paths = frozenset(one for one in touching if self.same_path(one, path))
+        read_to, views = self._views.get(paths, (0, []))
+        for position in sorted({at for one in paths for at in touching[one][bisect_left(touching[one], read_to) :]}):
             for action, done in self._seen(position):
-                for file in action.paths if action.kind in ("read", "change", "delete") else ():
-                    if file_name(file) == name:
-                        known = self._known_as(file)
-                        self._views[known] = after(self._views.get(known, []), action, done)
-        return self._views.get(self._known_as(path), [])
+                if action.kind in ("read", "change", "delete") and not paths.isdisjoint(action.paths):
+                    views = after(views, action, done)
+        self._views[paths] = self._noted_to, views
+        return views
 
-    def _known_as(self, path: str) -> str:
-        return path if path in self._views else next((one for one in self._views if self.same_path(one, path)), path)
-
-    def last_line(self, read: Action) -> int | None:
-        "Where a file ends, if the present step's own read ran into that."
-        for action, done in self._seen(self.position):
-            if action == read and len(done.actions) == 1 and not read.words and read.lines[0] > 0:
-                last = read.lines[0] + file_text(done.result.content).rstrip("\n").count("\n")
-                return last if last < read.lines[1] else None
-        return None
+    def last_line(self, path: str) -> int | None:
+        "Where a file ends, if the history shows all of it."
+        return next((view.text.rstrip("\n").count("\n") + 1 for view in self.views(path) if view.is_whole), None)
 
 # %% ../../../nbs/evaluator/actions/05_repo_state.ipynb #3ad1bd9c
 def _within(outer: Hunk, inner: Hunk, views: list[Stretch]) -> bool:

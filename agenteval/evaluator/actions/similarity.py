@@ -180,7 +180,20 @@ def _other_change(candidate: Sequence[Hunk], reference: Sequence[Hunk]) -> str:
     return "at another place in it"
 
 
+def _words(text: str) -> set[str]:
+    return {token.lower() for token in tokens(text) if token[-1].isalnum()}
+
+# %% ../../../nbs/evaluator/actions/06_similarity.ipynb #882c8d8e
+def _related(candidate: Sequence[Hunk], reference: Sequence[Hunk]) -> float:
+    only_removes = not _changed_lines(reference, added=True) and not _changed_lines(candidate, added=True)
+    written = _words(_changed_lines(candidate, added=not only_removes))
+    around = {word for one in reference[:MOST_HUNKS] for word in _words(one.old or "") | _words(one.new)}
+    return min(2 * len(written & around) / len(written), 1) if written else 0
+
+# %% ../../../nbs/evaluator/actions/06_similarity.ipynb #7da1df1f
 def _change(candidate: Action, reference: Action, state: RepoState) -> Similarity:
+    if not state.same_path(candidate.paths[0], reference.paths[0]):
+        return Similarity(SAME_KIND * _related(candidate.hunks, reference.hunks), "")
     if candidate.hunks == reference.hunks:
         return Similarity(1, "makes the same change")
     views = state.views(reference.paths[0])
@@ -190,7 +203,9 @@ def _change(candidate: Action, reference: Action, state: RepoState) -> Similarit
         return Similarity(0.5, "means the same change, but by the history one of the anchors does not fit the file")
     whole = next((view.text for view in views if view.is_whole), "")
     share = _change_likeness(candidate.hunks, reference.hunks, whole)
-    return _on_target(share, f"changes the same file, but {_other_change(candidate.hunks, reference.hunks)}")
+    found = _on_target(share, f"changes the same file, but {_other_change(candidate.hunks, reference.hunks)}")
+    related = max(_related(candidate.hunks, reference.hunks), min(2 * share, 1))
+    return Similarity(found.score * related, found.reason)
 
 # %% ../../../nbs/evaluator/actions/06_similarity.ipynb #6c91073b
 def _read(candidate: Action, reference: Action, state: RepoState) -> Similarity:
@@ -198,8 +213,8 @@ def _read(candidate: Action, reference: Action, state: RepoState) -> Similarity:
         return Similarity(1, "reads the same lines")
     first, last = candidate.lines
     start, end = reference.lines
-    if file_end := state.last_line(reference):
-        end = file_end
+    if start > 0 and (file_end := state.last_line(reference.paths[0])):
+        end = min(end, file_end)
         if first < 0:  # Counted from the end, as by `tail`.
             first, last = max(file_end + 1 + first, 1), file_end
         else:
@@ -338,12 +353,12 @@ def _by_kind(candidate: Action, reference: Action, state: RepoState) -> Similari
         return _command(candidate, reference, state)
     if candidate.kind in ("search", "list"):
         found = _search(candidate, reference, state)
-    elif not state.same_path(candidate.paths[0], reference.paths[0]):
-        return _apart(candidate, reference)
-    elif candidate.kind == "read":
+    elif candidate.kind != "read":
+        found = _change(candidate, reference, state)
+    elif state.same_path(candidate.paths[0], reference.paths[0]):
         found = _read(candidate, reference, state)
     else:
-        found = _change(candidate, reference, state)
+        return _apart(candidate, reference)
     if found.score > SAME_TARGET and candidate.words != reference.words:
         share = (1 + _alike(" ".join(candidate.words), " ".join(reference.words))) / 2
         reason = f"{found.reason}, {_other_words(candidate.words, reference.words)}"
@@ -482,6 +497,7 @@ def step_similarity(candidate: Sequence[Action], reference: Sequence[Action], st
         if not reference or (action.destructive and not part.score):
             return Similarity(0, part.reason, tuple(parts))
     score = sum(part.score for part in parts) / max(len(candidate), len(reference))
+    score *= min((2 * len(reference) + 1) / len(candidate), 1) ** 2
     if len(pairs) > 1 and (reason := _out_of_order(candidate, pairs, state)):
         halved = (Similarity(one.score / 2, f"{one.reason}, in a step with another order") for one in parts)
         return Similarity(score / 2, reason, tuple(halved))

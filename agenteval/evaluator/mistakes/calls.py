@@ -34,13 +34,15 @@ def _faults(checked: Checked) -> Faults:
 
 
 def _tolerated(name: str, history: History, tools: dict[str, Tool]) -> Faults:
-    "The faults of this tool's calls that went through."
-    if name not in history.tolerated:
-        state = history.state
-        calling = (at for at in state.trajectory.positions() if any(call.name == name for call in state.calls(at)))
-        done = (one for at in calling for one in state.done(at) if one.call.name == name and not one.status)
-        history.tolerated[name] = {fault for one in done for fault in _faults(check_call(one.call.raw, tools))}
-    return history.tolerated[name]
+    "The faults of this tool's calls that went through, and in a replay those of the reference's present step."
+    for call in history.unchecked.pop(name, ()):
+        history.tolerated |= _faults(check_call(call.raw, tools))
+    state = history.state
+    if history.is_replay:
+        present = state.calls(state.position)
+    else:
+        present = [done.call for done in state.done(state.position) if not done.status]
+    return history.tolerated.union(*(_faults(check_call(call.raw, tools)) for call in present))
 
 
 def invalid(checked: Checked, history: History, tools: dict[str, Tool]) -> Finding | None:

@@ -76,8 +76,8 @@ def _kind_of(action: Action, done: Done) -> str:
 class History:
     "What happened in a trajectory before the step that `state` is at."
 
-    def __init__(self, state: RepoState) -> None:
-        self.state, self.messages = state, state.trajectory.messages
+    def __init__(self, state: RepoState, is_replay: bool = False) -> None:
+        self.state, self.messages, self.is_replay = state, state.trajectory.messages, is_replay
         self.acted_at = self.unfollowed_at = self.user_at = -1
         self.partial = self.in_background = False
         self.user_positions: list[int] = []
@@ -88,7 +88,8 @@ class History:
         self.by_file: defaultdict[str, deque[tuple[Done, Action]]] = defaultdict(lambda: deque(maxlen=64))
         self.new_texts: deque[str] = deque(maxlen=64)
         self.commands: deque[str] = deque(maxlen=200)
-        self.tolerated: dict[str, set[tuple[str | None, str, str]]] = {}
+        self.unchecked: defaultdict[str | None, list[Call]] = defaultdict(list)  # Calls that went through, by tool.
+        self.tolerated: set[tuple[str | None, str, str]] = set()
         self._read_to = 0
 
     def advance(self) -> None:
@@ -115,6 +116,7 @@ class History:
         if done.status:
             self.went_wrong[call_key(done.call)] = done
             return
+        self.unchecked[done.call.name].append(done.call)
         for action in done.actions:
             self.last_of_kind[_kind_of(action, done)] = done
             self.in_background |= "run_in_background" in action.words
