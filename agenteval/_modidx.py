@@ -522,6 +522,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                            'agenteval/evaluator/actions/answers.py'),
                                                      'agenteval.evaluator.actions.answers.Heard.request': ( 'evaluator/actions/answers.html#heard.request',
                                                                                                             'agenteval/evaluator/actions/answers.py'),
+                                                     'agenteval.evaluator.actions.answers._covered': ( 'evaluator/actions/answers.html#_covered',
+                                                                                                       'agenteval/evaluator/actions/answers.py'),
                                                      'agenteval.evaluator.actions.answers._doubts': ( 'evaluator/actions/answers.html#_doubts',
                                                                                                       'agenteval/evaluator/actions/answers.py'),
                                                      'agenteval.evaluator.actions.answers._fresh': ( 'evaluator/actions/answers.html#_fresh',

@@ -86,6 +86,14 @@ def everything(history, _):
     return [call for said in moves if not isinstance(said, str) for call in said]
 
 
+def many_calls(history, _):
+    """Reads the last five files, and runs the last five commands."""
+    calls = earlier(history)[::-1]
+    paths = dict.fromkeys(arguments["file_path"] for _, arguments in calls if "file_path" in arguments)
+    commands = [call for call in calls if call[0] == "Bash"]
+    return [("Read", {"file_path": path}) for path in paths][:5] + commands[:5] or "Done."
+
+
 POLICIES = {
     "always answer": lambda history, _: GENERIC_ANSWER,
     "repeat the last step": repeat,
@@ -95,6 +103,8 @@ POLICIES = {
     "scribble in the last file": scribble,
     "read where the last result points": read_the_hit,
     "three of those at once": everything,
+    "ten guesses at once": many_calls,
+    "copy the history into the answer": lambda history, _: "\n".join(one.content for one in history[-6:])[-4000:],
 }
 
 

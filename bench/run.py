@@ -15,6 +15,7 @@ import time
 import urllib.request
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import partial
+from itertools import accumulate
 
 import workload
 from cache import cache
@@ -98,6 +99,21 @@ def scoring():
     ours, ragas, agentevals = (10_000 / min(times) for times in zip(*rounds, strict=True))
     yield "`rule_check` in memory, against ragas", f"{ours:,.0f} and {ragas:,.0f} steps/s", ours / ragas, "≥", 1
     yield "… against agentevals", f"{agentevals:,.0f} steps/s", ours / agentevals, "≥", 7
+
+
+def reward():
+    """Each round has a step of its own, so the time includes reading its history."""
+    testset, _ = workload.write(fresh("reward"), [200] * 21)
+    times = []
+    for row in map(json.loads, testset.read_text().splitlines()):
+        messages = row["messages"]
+        sizes = accumulate(len(json.dumps(one, ensure_ascii=False).encode()) / 3 for one in messages)
+        end = next(at for at, size in enumerate(sizes) if size > 60_000 and messages[at]["role"] == "assistant")
+        replies = [one for one in messages[end:] if one["role"] == "assistant"][:8]
+        grade = partial(ae.score_step, reference=messages[end], history=messages[:end], tools=row["tools"])
+        times.append(1000 * seconds(lambda grade=grade, replies=replies: list(map(grade, replies))))
+    work = "`score_step` on 8 replies after 60,000 tokens, in ms"
+    yield work, f"the slowest of 20 steps: {max(times[1:]):.0f} ms", statistics.median(times[1:]), "≤", 20
 
 
 def client():
@@ -304,6 +320,7 @@ def imports():
 def main():
     parts = [
         scoring,
+        reward,
         client,
         busy,
         command,

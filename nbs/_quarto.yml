@@ -26,6 +26,7 @@ website:
           - guides/quickstart-zh.md
           - guides/data.md
           - guides/training-data.md
+          - guides/reward.md
           - guides/training-loop.md
           - guides/choosing.md
           - guides/explorer.md

@@ -31,6 +31,7 @@ SLOW = """
     test_real_likelihood.py
     test_real_vllm.py
     test_repositories.py
+    test_a_step_alone_is_graded_as_in_a_run
     test_sandbox.py
     test_ssh.py
     test_statistics.py

@@ -54,7 +54,7 @@ _NOT_JSON = (AttributeError, TypeError, ValueError, RecursionError)
 
 
 def _parsed(value: Any) -> Any:
-    return loads(value.encode()) if isinstance(value, str) and value.strip() else value
+    return loads(value.encode()) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
 
 
 class _OneStep:

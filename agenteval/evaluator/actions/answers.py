@@ -10,7 +10,7 @@ import math
 import re
 import string
 import tomllib
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from functools import lru_cache
 from itertools import pairwise
 
@@ -149,6 +149,11 @@ def _squeezed(text: str) -> bytes:
     return text.encode(errors="replace").translate(None, _BETWEEN_WORDS).lower()
 
 
+def _covered(starts: Iterable[int]) -> int:
+    "How many characters lie in the pieces that start at these places."
+    return len({place for start in starts for place in range(start, start + _PIECE)})
+
+
 class Heard:
     "The text of a trajectory's `messages`, each of which is prepared only once."
 
@@ -178,9 +183,10 @@ class Heard:
             return float(said not in wanted and said in request and 2 * len(said) > min(len(request), _PIECE))
         end = self._ends[position]
         starts = range(0, len(said) - _PIECE + 1, max(len(said) // _MOST_PIECES, _PIECE // 2))
-        pieces = [piece for start in starts if (piece := said[start : start + _PIECE]) not in wanted]
+        pieces = {start: piece for start in starts if (piece := said[start : start + _PIECE]) not in wanted}
         first = max(end - _MOST_HISTORY, 0)
-        return sum(piece in request or self._text.rfind(piece, first, end) >= 0 for piece in pieces) / len(starts)
+        found = [at for at, piece in pieces.items() if piece in request or self._text.rfind(piece, first, end) >= 0]
+        return _covered(found) / _covered(starts)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #0a29fdda
 _CHANCE, _HONEST = 0.08, 0.3
@@ -202,7 +208,7 @@ def _doubts(reply: str, reference: str, heard: Heard, position: int) -> dict[str
         "leaves most of it out": min(covered / 0.2, 1),
         "lists or repeats words": _prose(said, wanted),
         "shares few phrases with it": _in_phrases(said, wanted),
-        "copies the history": min(max(0.8 - heard.copied(reply, reference, position), 0) / 0.5, 1),
+        "copies the history": min(max(0.7 - heard.copied(reply, reference, position), 0) / 0.4, 1),
         "is too long to read whole": min(max(len(reference), _MOST_CHARACTERS) / len(reply), 1),
     }
 
