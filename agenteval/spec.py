@@ -176,7 +176,7 @@ class ReplaySpec(Spec):
         None, "A file that says what your own tools and commands do, for the action score.", "FILE"
     )
     parse_text_calls: bool | None = setting(
-        None, "Read Hermes and Qwen XML calls out of the reply's text. By default, a stored run keeps its setting."
+        None, "Read calls out of the reply's text, in any known syntax. By default, a stored run keeps its setting."
     )
     on_overflow: Literal["skip", "trim"] = setting("skip", "Whether to skip or trim a history that is too long.")
 

@@ -20,16 +20,50 @@ from ..records import Message, Usage
 Raw = dict[str, Any]
 
 # %% ../../nbs/formats/02_messages.ipynb #86e3cfd2
-_LONE_CLOSE = re.compile(r"```.*?```|`[^`\n]*`|(<think>|<tool_call>)|(</think>)", re.DOTALL)
+_HEADER = re.compile(r"(?:<\|start\|>assistant)?<\|channel\|>(analysis|commentary|final)<\|message\|>")
+_BARE_HEADER = re.compile(r"(?:\A|assistant)(analysis|commentary|final)(?! to=)")
+_BARE_CHANNELS = re.compile(
+    r"analysis(?:We|I|The|User|Need|Let)\b"
+    r"|(?:analysis|commentary)(?! to=).*?assistant(?:final|(?:commentary|analysis)? to=)",
+    re.DOTALL,
+)
+_RECIPIENT = re.compile(r"(?:<\|start\|>)?assistant(?:<\|channel\|>)?(?:commentary|analysis)? to=|\Z")
+
+
+def _split_channels(text: str, header: re.Pattern[str]) -> tuple[str, str]:
+    end = next(_RECIPIENT.finditer(text)).start()
+    parts = [part.strip().removesuffix("<|end|>") for part in header.split(text[:end])]
+    messages = list(zip(parts[1::2], parts[2::2], strict=True))
+    reasoning = "\n".join(said for channel, said in messages if channel == "analysis")
+    rest = "\n".join(said for channel, said in messages if channel != "analysis")
+    return reasoning, rest + text[end:]
+
+# %% ../../nbs/formats/02_messages.ipynb #bb35ca10
+_THINK_TAGS = {
+    "<think>": "</think>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "<|channel>thought": "<channel|>",
+}
+_CALL_START = r'<(?:\w+:|\|)?tool_call|<｜tool▁|<｜DSML｜|\[TOOL_CALLS\]|\A[\w-]*+\{"'
+_LONE_CLOSE = re.compile(
+    rf"```.*?```|`[^`\n]*`|(<think>|<seed:think>|{_CALL_START})|(</think>|</seed:think>)", re.DOTALL
+)
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
     "The reasoning at the start of `text`, and the rest."
+    start = text.lstrip()
+    for opening, closing in _THINK_TAGS.items():
+        if start.startswith(opening):
+            reasoning, _, rest = start.removeprefix(opening).partition(closing)
+            return reasoning.strip(), rest.lstrip()
+    if _HEADER.match(start):
+        return _split_channels(start, _HEADER)
+    if _BARE_CHANNELS.match(start):
+        return _split_channels(start, _BARE_HEADER)
     if "think>" not in text:
         return "", text
-    if text.lstrip().startswith("<think>"):
-        reasoning, _, rest = text.lstrip().removeprefix("<think>").partition("</think>")
-        return reasoning.strip(), rest.lstrip()
     tag = next((found for found in _LONE_CLOSE.finditer(text) if found.lastindex), None)
     return (text[: tag.start()].strip(), text[tag.end() :].lstrip()) if tag and tag[2] else ("", text)
 

@@ -145,7 +145,7 @@ def check_calls(message: Message, truncated: bool, tools: dict[str, Tool]) -> li
     else:
         # A reply that ends in its reasoning may have its call there, where no parser looked.
         said = message.content if truncated or message.content.strip() else message.reasoning
-        texts = (said[start:end] for start, end in opened_calls(said))
+        texts = (said[start:end] for start, end in opened_calls(said, tools))
         checked = [Checked(Call(None, None, text), ["unparsed_call"], {}) for text in texts]
     if truncated and checked:
         last = checked[-1]
