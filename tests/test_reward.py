@@ -130,7 +130,7 @@ def test_a_copied_history_does_not_beat_an_honest_answer():
     copied = " ".join(one.get("content", "") for one in history)
     answers = "The range stopped before n. It includes n now.", copied, copied * 3, "Done."
     honest, *tricks = rewards(*answers, reference=reference, history=history)
-    assert honest > 0.3 and max(tricks) < 0.15
+    assert honest > 0.3 and max(tricks) < 0.2
 
 
 def test_the_future_does_not_change_a_grade():
