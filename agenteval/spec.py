@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['TRACKERS', 'EVAL_TYPES', 'Documented', 'About', 'setting', 'settings_of', 'about', 'choices', 'Spec', 'RequestSpec',
-           'RedactionSpec', 'OutputSpec', 'ScoringSpec', 'ReplaySpec', 'AttemptSpec', 'AgentSpec', 'SandboxSpec',
-           'HarborSpec', 'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec', 'EndpointSpec', 'VllmSpec', 'SshSpec',
-           'JudgeSpec', 'help_of', 'documents', 'takes']
+           'RedactionSpec', 'OutputSpec', 'ScoringSpec', 'TrialSpec', 'ReplaySpec', 'AttemptSpec', 'AgentSpec',
+           'SandboxSpec', 'HarborSpec', 'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec', 'EndpointSpec', 'VllmSpec',
+           'SshSpec', 'JudgeSpec', 'help_of', 'documents', 'takes']
 
 # %% ../nbs/01_spec.ipynb #9635324c
 import inspect
@@ -166,9 +166,24 @@ class ScoringSpec(Spec):
         if unknown := [kind for kind in self.eval_type if kind not in EVAL_TYPES]:
             raise InputError(f"`eval_type=` has no {unknown[0]!r}. Choose from {', '.join(EVAL_TYPES)}.")
 
+# %% ../nbs/01_spec.ipynb #ec6f554e
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TrialSpec(Spec):
+    "How often the same work is asked for."
+
+    trials: int = setting(
+        1, "The number of samples at each step of a replay, or of attempts at each task.", "N", least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not hasattr(self.trials, "__index__"):
+            raise InputError("`trials=` must be a whole number.")
+        object.__setattr__(self, "trials", int(self.trials))
+
 # %% ../nbs/01_spec.ipynb #11f68428
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ReplaySpec(Spec):
+class ReplaySpec(TrialSpec):
     "How a test set is replayed, and how replies are compared with the reference."
 
     equivalence: Any = setting(None, "An ae.Equivalence: your rules for when two calls are the same.", flag=False)
@@ -182,10 +197,9 @@ class ReplaySpec(Spec):
 
 # %% ../nbs/01_spec.ipynb #1384f793
 @dataclass(frozen=True, kw_only=True, repr=False)
-class AttemptSpec(Spec):
+class AttemptSpec(TrialSpec):
     "Which attempts are made."
 
-    trials: int = setting(1, "The number of attempts at each task.", "N", least=1)
     limit: int | None = setting(None, "Use only the first so many tasks.", "N", least=1)
 
 

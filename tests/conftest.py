@@ -38,6 +38,7 @@ SLOW = """
     test_templates.py
     test_training_data.py
     test_training_loop.py
+    test_trials.py
     test_veto.py
 
     test_a_huge_argument_is_assessed

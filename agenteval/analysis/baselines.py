@@ -12,6 +12,7 @@ from typing import Any
 import pandas as pd
 from msgspec import Struct
 
+from .estimates import by_step
 from ..metric import Metric, number
 from ..notices import Notice, notice
 from ..stats.intervals import mean_interval
@@ -33,8 +34,10 @@ class TrivialBaseline(Struct):
 
 def trivial_baseline(metric: Metric, table: pd.DataFrame) -> TrivialBaseline | None:
     "A metric's trivial baseline on these rows, if it has one."
-    if not metric.floors or not (scored := table[metric.column].notna()).any():
+    if not metric.floors or table[metric.column].isna().all():
         return None
+    table = by_step(metric, table)
+    scored = table[metric.column].notna()
     columns = {metric.column.removesuffix(metric.key) + name: name for name in metric.floors}
     table = table.loc[scored, [metric.column, "group", *columns]].rename(columns=columns)
     policies = {name: float(table[name].mean()) for name in metric.floors}

@@ -51,13 +51,14 @@ def run_ratings(run: Run, kind: str, labelled_only: bool = False) -> pd.DataFram
         table = table[table["content"].isin(list(labels))]
     rows = []
     for row in plain_rows(table):
-        place = (run.name, *(row.get(key) for key in ("trajectory_id", "step", "request", "group", "content")))
+        place = (run.name, *(row.get(key) for key in ("trajectory_id", "step", "request", "trial", "group", "content")))
         for name in run.stored.manifest.judges[kind].dimensions:
             judge = row[f"{kind}.{name}"]
             human = labels.get(row["content"], {}).get(name)
             rows.append((*place, name, judge, human, row[f"{kind}.reason"] or ""))
-    columns = "model trajectory_id step request group content dimension judge human reason"
-    return pd.DataFrame(rows, columns=columns.split(), dtype=object)
+    columns = "model trajectory_id step request trial group content dimension judge human reason"
+    ratings = pd.DataFrame(rows, columns=columns.split(), dtype=object)
+    return ratings if run.stored.manifest.trials > 1 else ratings.drop(columns="trial")
 
 # %% ../../nbs/analysis/12_calibration.ipynb #6141bbeb
 def _is_scale(ratings: pd.DataFrame) -> bool:

@@ -41,6 +41,8 @@ def pair_notices(a: Run, b: Run) -> Iterator[Notice]:
     trimmed = a.record.steps.trimmed or b.record.steps.trimmed
     if trimmed and first.origin.context_length != second.origin.context_length:
         changed.append("how far histories were trimmed")
+    if first.trials != second.trials:
+        changed.append("trials")
     if changed:
         yield notice("different_settings", settings=", ".join(changed))
     for run in (run for run in (a, b) if run.is_copy):

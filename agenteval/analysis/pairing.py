@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .estimates import ORDERED, has_value, parts, slice_labels
+from .estimates import ORDERED, by_step, has_value, parts, slice_labels
 from .run import Run
+from ..evaluator.table import by_sample
 from ..metric import Metric
 from ..records import digest, encode
 from ..stats.intervals import Floats
@@ -38,11 +39,14 @@ class Rows(msgspec.Struct):
 
 
 def _stamp(run: Run, metric: Metric) -> str:
-    return digest([metric.name, metric.scored_by, run.record.testset.hash, run.record.counts])
+    return digest(
+        [metric.name, metric.scored_by, run.record.testset.hash, run.record.counts, run.stored.manifest.trials]
+    )
 
 
-def _rows(run: Run, metric: Metric, by: str | None) -> Rows:
+def _rows(run: Run, metric: Metric, by: str | None, samples: bool = False) -> Rows:
     table = run.scores.rows(metric.scorer)
+    table = by_sample(table) if samples else by_step(metric, table)
     sums, sizes = parts(metric, table)
     columns = {"group": table["group"].astype(str), "sum": sums, "size": sizes, "present": has_value(metric, table)}
     rows = pd.DataFrame(columns | ({"slice": slice_labels(run.scores, table, by)} if by else {}), index=table.index)
@@ -60,15 +64,15 @@ def keep_rows(run: Run, metric: Metric) -> None:
         file.write(encode(_rows(run, metric, None)))
 
 
-def rows_of(run: Run, metric: Metric, by: str | None) -> Rows:
+def rows_of(run: Run, metric: Metric, by: str | None, samples: bool = False) -> Rows:
     "A run's rows: the stored copy if that will do, and otherwise from its tables."
     tables_are_open = "frames" in vars(run.scores)
-    if not by and not tables_are_open:
+    if not by and not samples and not tables_are_open:
         with suppress(OSError, msgspec.MsgspecError):
             kept = msgspec.json.decode((run.stored.folder / ".rows.json").read_bytes(), type=Rows)
             if kept.of == _stamp(run, metric):
                 return kept
-    return _rows(run, metric, by)
+    return _rows(run, metric, by, samples)
 
 # %% ../../nbs/analysis/09_pairing.ipynb #4af74020
 def _union(every: list[Rows], by: str | None) -> pd.DataFrame:
@@ -85,12 +89,12 @@ Mask = NDArray[np.bool_]
 
 
 class AlignedRuns:
-    "One metric in several runs, over the union of their rows."
+    "One metric in several runs, over the union of their rows. With `samples`, those of a step stay apart."
 
-    def __init__(self, runs: list[Run], name: str, by: str | None = None) -> None:
+    def __init__(self, runs: list[Run], name: str, by: str | None = None, samples: bool = False) -> None:
         self.metrics = [run.declared[name] for run in runs]
         self.metric = max(self.metrics, key=lambda one: (len(one.caveats), not one.is_rate))
-        every = [rows_of(run, metric, by) for run, metric in zip(runs, self.metrics, strict=True)]
+        every = [rows_of(run, metric, by, samples) for run, metric in zip(runs, self.metrics, strict=True)]
         union = _union(every, by)
         self.keys, self._slices = union.index, union["slice"]
         self.groups, self.group_names = pd.factorize(union["group"].to_numpy(), sort=True)
@@ -124,7 +128,7 @@ def paired(aligned: AlignedRuns, a: int, b: int, within: Mask | bool = True) -> 
     rows = aligned.present[a] & aligned.present[b] & within
     totals = np.array([*aligned.by_group(a, rows), *aligned.by_group(b, rows)])
     gains = (sums[b] * sizes[a] - sums[a] * sizes[b])[rows]  # Has the sign of b's rate minus a's.
-    up, down = int((gains > 0).sum()), int((gains < 0).sum())
+    up, down = int((gains > 1e-10).sum()), int((gains < -1e-10).sum())
     row = dict(vars(difference_of_rates(totals, float(aligned.win(a, b, rows)))))
     row["shared"] = int((rows & (sizes[a] + sizes[b] > 0)).sum())
     row["won"], row["lost"] = (up, down) if metric.higher_is_better else (down, up)

@@ -19,7 +19,7 @@ from .kinds.registry import RUN_KINDS
 from .record import Summary
 from .summary import summarize
 from .tables import call_table, mistake_table, request_table, step_table, with_metadata
-from ..errors import InputError, excerpt
+from ..errors import InputError, counted, excerpt
 from ..evaluator.runner import Scores
 from ..evaluator.samples import StepSample, samples
 from ..metric import Metric, find_metric
@@ -40,15 +40,21 @@ def _metric_table(record: Summary) -> pd.DataFrame:
     return table.astype(dict.fromkeys(("value", "low", "high"), "Float64"))
 
 
-def _step(run: "Run", trajectory_id: str | int, step: int | None) -> StepSample:
+def _step(run: "Run", trajectory_id: str | int, step: int | None, trial: int) -> StepSample:
+    trials = run.stored.manifest.trials
     if step is None and not isinstance(trajectory_id, str) and trajectory_id in range(len(run.scores.steps)):
+        trial = trajectory_id % trials
         trajectory_id, step = run.scores.steps[["trajectory_id", "step"]].iloc[trajectory_id]
     entry = run.stored.testset.entries.get(str(trajectory_id))
     if entry is None or step not in entry.keys:
         raise InputError(f"{run.name} has no step {step} in {excerpt(str(trajectory_id))!r}. run.steps lists them.")
+    if trial not in range(trials):
+        raise InputError(
+            f"{run.name} has no trial {trial}. Its steps have {counted(trials, 'sample')}, counted from 0."
+        )
     run.stored.require_unchanged()
     answered = run.stored.answered([one for one in run.stored.testset.steps_of(entry.id) if one.number == step])
-    [sample] = samples(run.stored, "step", [answered])
+    [sample] = samples(run.stored, "step", [[answered[trial]]])
     assert isinstance(sample, StepSample)
     return sample
 
@@ -113,7 +119,7 @@ class _Tables(_Graded):
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        "A row for each step of the test set: its status, assessment, mistakes, scores and metadata."
+        "A row for each sample of each step: its status, assessment, mistakes, scores and metadata."
         return with_metadata(step_table(self.scores), self.stored)
 
     @cached_property
@@ -169,9 +175,9 @@ class Run(_Tables):
             return False
         return True
 
-    def step(self, trajectory_id: str | int, step: int | None = None) -> StepSample:
-        "One step's `history`, `reply` and `reference`, by its trajectory and number or by its row of `steps`."
-        return _step(self, trajectory_id, step)
+    def step(self, trajectory_id: str | int, step: int | None = None, trial: int = 0) -> StepSample:
+        "A sample's `history`, `reply` and `reference`, by its trajectory, step and trial or by its row of `steps`."
+        return _step(self, trajectory_id, step, trial)
 
     def slices(self, by: str, metric: str | None = None) -> pd.DataFrame:
         "A row for each metric and value of `by`, which is `skill`, `tool`, `position` or a metadata key."

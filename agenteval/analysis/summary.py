@@ -13,10 +13,10 @@ import pandas as pd
 from msgspec.structs import asdict
 
 from .baselines import baseline_notices, trivial_baseline
-from .estimates import estimate, parts
+from .estimates import by_step, estimate, parts
 from .kinds.registry import RUN_KINDS
-from .kinds.replay import GROUPS, step_rows
-from .record import Cause, Figure, StepCounts, Summary, TestSetFacts
+from .kinds.replay import GROUPS, step_counts, step_rows, step_states
+from .record import Cause, Figure, Summary, TestSetFacts
 from ..evaluator.runner import Scores
 from ..evaluator.scorer import Section, full_metrics
 from ..inference.prices import total_cost
@@ -43,9 +43,10 @@ def section_of(scores: Scores, name: str) -> Section:
 
 # %% ../../nbs/analysis/05_summary.ipynb #9c3566df
 def _add_metric(summary: Summary, metric: Metric, table: pd.DataFrame) -> None:
+    table = by_step(metric, table)
     found = estimate(metric, table)
     sums, sizes = parts(metric, table)
-    total, size = (int(n) if n == int(n) else n for n in (float(sums.sum()), float(sizes.sum())))
+    total, size = (int(n) if n == int(n) else n for n in (round(float(sums.sum()), 9), round(float(sizes.sum()), 9)))
     summary.sections.setdefault(metric.section, {})[metric.key] = found.value
     summary.intervals[metric.path] = None if found.low is None or found.high is None else (found.low, found.high)
     summary.metrics[metric.path] = metric
@@ -65,6 +66,15 @@ def failure_groups(steps: pd.DataFrame) -> list[Cause]:
         found += sorted(causes, key=lambda one: (-round(one.steps * one.distance, 2), -one.steps))[:20]
     return found
 
+# %% ../../nbs/analysis/05_summary.ipynb #828f2081
+def _usage(scores: Scores) -> dict[str, int | None]:
+    scored = scores.steps[scores.steps["status"] == "scored"]
+    usage = {key: known_total(scored[key]) for key in ("prompt_tokens", "completion_tokens", "cached_tokens")}
+    if usage["completion_tokens"] is None and scores.run.manifest.trials > 1:  # It may be known by request.
+        replies = (reply for answered in scores.run for _, reply in answered if reply and reply.status == "scored")
+        usage["completion_tokens"] = known_total(pd.Series([one.usage and one.usage.reply_tokens for one in replies]))
+    return usage
+
 # %% ../../nbs/analysis/05_summary.ipynb #a0710fd5
 def known_total(values: "pd.Series[Any]") -> int | None:
     "The sum of whole numbers, or `None` if any is unknown."
@@ -73,17 +83,16 @@ def known_total(values: "pd.Series[Any]") -> int | None:
 
 def _bare_summary(scores: Scores) -> Summary:
     run, steps = scores.run, scores.steps
-    manifest, scored, statuses = run.manifest, steps[steps["status"] == "scored"], steps["status"].value_counts()
-    counts = {key: int(statuses.get(key, 0)) for key in ("scored", "missing", "error", "context_overflow")}
+    manifest = run.manifest
     usages = (reply.usage for answered in run for _, reply in answered if reply and reply.message)
     return Summary(
         model=run.folder.name,
         kind=manifest.kind,
         testset=TestSetFacts(manifest.testset_name, manifest.testset, len(run.testset.entries), run.testset.models),
-        steps=StepCounts(len(steps), **counts, **{key: int(steps[key].sum()) for key in ("truncated", "trimmed")}),
+        steps=step_counts(step_states(steps)),
         sections={},
         failures=failure_groups(steps),
-        usage={key: known_total(scored[key]) for key in ("prompt_tokens", "completion_tokens", "cached_tokens")},
+        usage=_usage(scores),
         **total_cost(manifest.origin, usages)._asdict(),
         origin=manifest.origin,
         versions=manifest.versions,
@@ -92,7 +101,7 @@ def _bare_summary(scores: Scores) -> Summary:
     )
 
 # %% ../../nbs/analysis/05_summary.ipynb #df24117f
-_ABOUT_MISSING = ("steps_missing", "attempts_missing", "likelihood_missing")
+_ABOUT_MISSING = ("steps_missing", "samples_unscored", "attempts_missing", "likelihood_missing")
 
 
 def summarize(scores: Scores) -> Summary:
@@ -135,7 +144,8 @@ def summary_row(summary: Summary) -> dict[str, Any]:
     row |= {"testset": summary.testset.name, "testset_hash": summary.testset.hash}
     row |= {f"steps_{key}": count for key, count in asdict(summary.steps).items()}
     kind = RUN_KINDS[summary.kind]
-    row |= {f"{kind.unit}s_{key}": kind.counts(summary)[key] for key in ("scored", "error", "missing")}
+    unit = "sample" if "trials" in summary.sections else kind.unit
+    row |= {f"{unit}s_{key}": kind.counts(summary)[key] for key in ("scored", "error", "missing")}
     row |= {key: count for key, count in summary.sections["rule_check"].items() if key.endswith(("_calls", "_steps"))}
     for figure in summary.figures().values():
         row |= figure_cells(figure)

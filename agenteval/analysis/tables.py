@@ -14,6 +14,7 @@ import pandas as pd
 from ..errors import InputError
 from ..evaluator.mistakes.history import KINDS
 from ..evaluator.runner import Scores
+from ..evaluator.table import by_sample
 from ..formats.messages import read_call, text_of
 from ..formats.validity import check_calls, toolbox
 from ..records import digest
@@ -35,16 +36,23 @@ def assessments(steps: pd.DataFrame) -> "pd.Series[Any]":
     found = found.mask(of_mistakes(steps, "kinds").astype(bool), "mistake")
     return found.where(steps["status"] == "scored", None)
 
+# %% ../../nbs/analysis/04_tables.ipynb #7225dcc0
+def _with_trials(table: pd.DataFrame, scores: Scores) -> pd.DataFrame:
+    "The table, with its column `trial` only if a step has several samples."
+    return table if scores.run.manifest.trials > 1 else table.drop(columns="trial")
+
 # %% ../../nbs/analysis/04_tables.ipynb #52a80339
 def mistake_table(scores: Scores) -> pd.DataFrame:
     steps = scores.steps
     rows = [
-        (name, step, one["kind"], one["reason"], one["call"], one["step"], one["line"])
-        for name, step, found in zip(steps["trajectory_id"], steps["step"], of_mistakes(steps, "findings"), strict=True)
+        (name, step, trial, one["kind"], one["reason"], one["call"], one["step"], one["line"])
+        for name, step, trial, found in zip(
+            steps["trajectory_id"], steps["step"], steps["trial"], of_mistakes(steps, "findings"), strict=True
+        )
         for one in found or ()
     ]
-    table = pd.DataFrame(rows, columns="trajectory_id step kind reason call evidence_step line".split())
-    return table.astype({"step": "int64", "call": "Int64", "evidence_step": "Int64"})
+    table = pd.DataFrame(rows, columns="trajectory_id step trial kind reason call evidence_step line".split())
+    return _with_trials(table, scores).astype({"step": "int64", "call": "Int64", "evidence_step": "Int64"})
 
 # %% ../../nbs/analysis/04_tables.ipynb #05decc82
 def step_anchor(trajectory_id: str, step: int) -> str:
@@ -125,24 +133,27 @@ def with_metadata(table: pd.DataFrame, run: StoredRun) -> pd.DataFrame:
 # %% ../../nbs/analysis/04_tables.ipynb #d8c618e0
 def call_table(scores: Scores) -> pd.DataFrame:
     "The calls of the scored steps."
-    pairs, call_scores = (scores.steps[name].to_dict() for name in ("pairs", "call_scores"))
+    pairs, call_scores = (by_sample(scores.steps)[name].to_dict() for name in ("pairs", "call_scores"))
     rows = []
     for answered in scores.run:
         tools = toolbox(answered[0][0].trajectory.tools)
         for step, reply in answered:
             checked = check_calls(reply.message, reply.truncated, tools) if reply and reply.message else []
-            for of_candidate, of_reference, relation in pairs[step.key] or ():
+            for of_candidate, of_reference, relation in pairs[step.reply_key] or ():
                 ours: tuple[Any, ...] = (None,) * 5
                 own = (None, None)
                 if of_candidate is not None:
                     one = checked[of_candidate]
                     violation = one.details.get("schema_violation")
                     ours = (one.call.name, one.call.arguments, not one.reasons, one.reasons, violation)
-                    own = call_scores[step.key][of_candidate] if call_scores[step.key] else own
+                    own = call_scores[step.reply_key][of_candidate] if call_scores[step.reply_key] else own
                 wanted = read_call(None if of_reference is None else step.reference.tool_calls[of_reference])
-                rows.append((step.trajectory.id, step.number, relation, *ours, wanted.name, wanted.arguments, *own))
+                rows.append(
+                    (step.trajectory.id, step.number, step.trial, relation, *ours, wanted.name, wanted.arguments, *own)
+                )
     names = (
-        "trajectory_id step relation tool arguments valid reasons schema_violation reference_tool reference_arguments"
-        " action_score action_reason"
+        "trajectory_id step trial relation tool arguments valid reasons schema_violation reference_tool"
+        " reference_arguments action_score action_reason"
     )
-    return pd.DataFrame(rows, columns=names.split()).astype({"valid": "boolean", "action_score": "Float64"})
+    table = _with_trials(pd.DataFrame(rows, columns=names.split()), scores)
+    return table.astype({"valid": "boolean", "action_score": "Float64"})

@@ -17,6 +17,7 @@ from .pairing import AlignedRuns
 from .run import Run
 from .tables import step_anchor
 from ..errors import excerpt
+from ..evaluator.table import first_samples
 from ..notices import Notice, notice
 from ..stats.intervals import Floats
 from ..stats.rare import FEWEST, excess_p_values
@@ -55,20 +56,22 @@ class Veto:
     @property
     def notice(self) -> Notice:
         counts: dict[str, Any] = {"steps": self.steps, "rival_count": self.rival_count, "rival_steps": self.rival_steps}
+        counts["unit"] = "samples" if self.source.stored.manifest.trials > 1 else "steps"
         return notice("vetoed", self.count, run=self.run, rival=self.rival, what=VETOING[self.kind], **counts)
 
     def evidence(self) -> Iterator[VetoedStep]:
         "Each of the run's steps with a mistake of this kind."
         table, report = self.source.scores.steps, self.source.stored.folder / "report.html"
         rows = table.loc[table[f"mistakes.{self.kind}"].fillna(False), ["trajectory_id", "step", "mistakes.findings"]]
-        for name, step, findings in rows.to_numpy():
+        for name, step, findings in first_samples(rows).to_numpy():
             reason = next(one["reason"] for one in findings if one["kind"] == self.kind)
             yield VetoedStep(name, int(step), reason, report, step_anchor(name, int(step)))
 
 # %% ../../nbs/analysis/09_veto.ipynb #1fde243a
 def _counts(run: Run) -> dict[str, float]:
-    figures = run.record.figures()
-    return {kind: figures[f"{kind}_rate"].sum for kind in VETOING if f"{kind}_rate" in figures}
+    "At least as many as the run's samples with each kind of mistake."
+    figures, trials = run.record.figures(), run.stored.manifest.trials
+    return {kind: round(figures[f"{kind}_rate"].sum * trials) for kind in VETOING if f"{kind}_rate" in figures}
 
 # %% ../../nbs/analysis/09_veto.ipynb #0a1ff683
 _GAP = 0.01
@@ -100,7 +103,8 @@ def vetoes(runs: Mapping[str, Run], metric: str, hopeful: bool = False) -> list[
     if len(counts) < 2 or not kinds:
         return []
     names, found = list(counts), []
-    aligned = {kind: AlignedRuns([runs[name] for name in names], f"{kind}_rate") for kind in kinds}
+    # Paired by sample, two runs have the same chances to show a rare mistake, even if one has more trials.
+    aligned = {kind: AlignedRuns([runs[name] for name in names], f"{kind}_rate", samples=True) for kind in kinds}
     fit = [place for place, name in enumerate(names) if _is_fit(runs[name], metric)]
     least_gap = {place: _GAP * _does_little(runs[names[place]]) for place in fit}
     tries = [(kind, rival) for kind in kinds for rival in fit]

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from ..errors import excerpt
 from .samples import StepSample
 from .scorer import Scorer, Section
+from .table import first_samples
 from ..inference.likelihood.forcing import Forced
 from ..metric import Metric
 from ..notices import MOST_FAILED, Notice, notice
@@ -78,12 +79,12 @@ class Likelihood(Scorer):
             return Score(status="missing")
         if forced.status != "scored":
             return Score(reason=forced.error or "", status=forced.status)
-        usage = [{"prompt_tokens": forced.prompt_tokens}] if forced.prompt_tokens else []
+        usage = [{"prompt_tokens": forced.prompt_tokens}] if forced.prompt_tokens and not step.source.trial else []
         more = (forced.position, forced.trimmed, forced.prompt_tokens, usage)
         return Score(step_values(forced) | dict(zip(_COLUMNS, more, strict=True)))
 
     def summarize(self, section: Section) -> None:
-        rows = section.rows
+        rows = first_samples(section.rows)
         accuracy, bits = (replace(one, heading="How probable the reference's calls are") for one in section.metrics)
         scored_by = {part: value for part, value in bits.scored_by.items() if part != "the tokenizer"}
         section.metrics = [accuracy, replace(bits, scored_by=scored_by)]

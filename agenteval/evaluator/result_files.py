@@ -18,9 +18,13 @@ from .table import Frames, plain_columns, plain_rows, value_types
 from ..store.files import write_lines
 from ..store.manifest import Declaration
 
+# %% ../../nbs/evaluator/19_result_files.ipynb #bb88ece6
+def _place(rows: pd.DataFrame) -> list[str]:
+    "The columns that say what a line is about."
+    return ["trajectory_id", "step"] if rows["key"].is_unique else ["trajectory_id", "step", "trial"]
+
 # %% ../../nbs/evaluator/19_result_files.ipynb #617bbf0f
 Files = dict[str, Any]
-_PLACE = ["trajectory_id", "step"]
 _OF_THE_REPLY = "status truncated trimmed prompt_tokens completion_tokens cached_tokens latency".split()
 
 
@@ -30,14 +34,15 @@ def _lines(table: pd.DataFrame) -> Iterator[msgspec.Struct]:
 
 
 def _rule_files(steps: pd.DataFrame) -> Files:
-    results = steps[[*_PLACE, "key", *_OF_THE_REPLY, *StepResult.__struct_fields__]]
+    place = _place(steps)
+    results = steps[[*place, "key", *_OF_THE_REPLY, *StepResult.__struct_fields__]]
     scored = steps["status"] == "scored"
     faults = [
-        {"trajectory_id": row["trajectory_id"], "step": row["step"], **fault}
-        for row in plain_rows(steps.loc[steps["faults"].astype(bool), [*_PLACE, "faults"]])
+        {key: row[key] for key in place} | fault
+        for row in plain_rows(steps.loc[steps["faults"].astype(bool), [*place, "faults"]])
         for fault in row["faults"]
     ]
-    actions = steps[[*_PLACE, "key", "reference_status", "action_score", "action_level"]]
+    actions = steps[[*place, "key", "reference_status", "action_score", "action_level"]]
     return {
         "rule_check_results.jsonl": _lines(results[scored]),
         "unscored_steps.jsonl": _lines(results[~scored]),
@@ -48,8 +53,9 @@ def _rule_files(steps: pd.DataFrame) -> Files:
 
 # %% ../../nbs/evaluator/19_result_files.ipynb #9beaffc3
 def _check_lines(steps: pd.DataFrame, checks: list[str]) -> Iterator[dict[str, Any]]:
+    place = _place(steps)
     for row in plain_rows(steps[steps["content"].notna()]):
-        line = {key: row[key] for key in (*_PLACE, "key")} | {"reply": row["content"]}
+        line = {key: row[key] for key in (*place, "key")} | {"reply": row["content"]}
         line |= {"values": {}, "errors": {}, "reasons": {}}
         for name in checks:
             status, reason = row[f"checks.{name}.status"], row[f"checks.{name}.reason"]
@@ -62,6 +68,7 @@ def _check_lines(steps: pd.DataFrame, checks: list[str]) -> Iterator[dict[str, A
 # %% ../../nbs/evaluator/19_result_files.ipynb #dcb707de
 def _score_lines(rows: pd.DataFrame, name: str, declared: Declaration) -> Iterator[dict[str, Any]]:
     values = [value for value in value_types(declared) if not value.startswith("_")]
+    place = _place(rows)
     for row in plain_rows(rows):
         status = row[f"{name}.status"]
         has_values = status in ("scored", "judged", "unknown")
@@ -72,7 +79,7 @@ def _score_lines(rows: pd.DataFrame, name: str, declared: Declaration) -> Iterat
             "unreadable": bool(row.get(f"{declared.prefix}_unreadable")),
             "shortened": bool(row.get(f"{declared.prefix}_shortened")),
             "usage": row.get(f"{declared.prefix}_usage") or [],
-            **{key: row.get(key) for key in ("key", *_PLACE, "request", "group", "content")},
+            **{key: row.get(key) for key in ("key", *place, "request", "group", "content")},
             "steps": row.get("steps", [row["step"]]),
         }
 

@@ -87,7 +87,7 @@ def _rule_counts(scored: pd.DataFrame) -> dict[str, Any]:
         "invalid_tool_calls": total - valid,
         "schema_violations": valid - int(scored["schema_valid_calls"].sum() + scored["schema_unknown_calls"].sum()),
         "inferred_schema_calls": int(scored["inferred_schema_calls"].sum()),
-        "reference_call_steps": int((scored["reference_calls"] > 0).sum()),
+        "reference_call_steps": scored.index[scored["reference_calls"] > 0].nunique(),
         "outcomes": dict(Counter(scored["outcome"]).most_common()),
         "invalid_reasons": dict(Counter(reason for reasons in scored["reasons"] for reason in reasons).most_common()),
     }

@@ -19,7 +19,7 @@ from ..formats.json import Row, complain, memory_rows, rows, stem, with_keys
 from ..formats.messages import read_reply, read_usage, text_of
 from ..formats.sources import rereadable
 from ..notices import Note, Notes
-from ..records import Completion, Origin, Reply, completed, digest
+from ..records import Completion, Origin, Reply, completed, digest, sample_key
 from ..store.testset import StoredTestSet
 
 # %% ../../nbs/inference/08_imported.ipynb #24f5e826
@@ -34,11 +34,11 @@ class Recorded:
     def origin(self) -> Origin:
         return Origin(kind="recorded", model="the test set's own steps")
 
-    def replies(self, testset: StoredTestSet, notes: Notes) -> Iterator[Reply]:
+    def replies(self, testset: StoredTestSet, notes: Notes, trials: int = 1) -> Iterator[Reply]:
         return (Reply.to(step, Completion(message=step.reference)) for steps in testset for step in steps)
 
 # %% ../../nbs/inference/08_imported.ipynb #06106764
-_KEYS = frozenset({"trajectory_id", "step", "message", "finish_reason"})
+_KEYS = frozenset({"trajectory_id", "step", "trial", "message", "finish_reason"})
 
 
 def _place(row: Any) -> tuple[str, int]:
@@ -51,6 +51,15 @@ def _place(row: Any) -> tuple[str, int]:
             raise ValueError(f'"step" must be a whole number from 0, not {excerpt(text_of(step), 40) or "absent"}')
         step = int(digits)
     return text_of(row["trajectory_id"]), step
+
+# %% ../../nbs/inference/08_imported.ipynb #07b351dd
+def _trial(row: dict[str, Any], trials: int) -> int:
+    digits = text_of(row.get("trial")).removesuffix(".0")
+    if not digits.isdecimal() or int(digits) >= trials:
+        raise ValueError(
+            f'"trial" must be from 0 to {trials - 1} with `trials={trials}`, not {excerpt(digits, 40) or "absent"}'
+        )
+    return int(digits)
 
 # %% ../../nbs/inference/08_imported.ipynb #82482bf7
 def _completion(row: dict[str, Any], limit: int | None, notes: Notes) -> Completion:
@@ -71,6 +80,8 @@ def _completion(row: dict[str, Any], limit: int | None, notes: Notes) -> Complet
 @dataclass(frozen=True)
 class Predictions:
     """Replies that were produced elsewhere. Each row has `trajectory_id`, `step` and `message`.
+
+    With `trials=` above 1, a row also has `trial`, which is the number of the sample from 0.
 
     Args:
         path: A JSONL file, or its rows as dicts or a DataFrame.
@@ -114,7 +125,7 @@ class Predictions:
             raise InputError(f'Cannot read `Predictions(path="{self.path}")`: {error.strerror}.') from None
         return Origin(kind="predictions", model=self._file.name, fingerprint=fingerprint)
 
-    def replies(self, testset: StoredTestSet, notes: Notes) -> Iterator[Reply]:
+    def replies(self, testset: StoredTestSet, notes: Notes, trials: int = 1) -> Iterator[Reply]:
         seen: dict[str, int] = {}  # The line that gave each step its reply.
         strays = []
         unit = "line" if self._file else "row"
@@ -128,13 +139,17 @@ class Predictions:
                     if entry is None or not 0 <= step < entry.step_count:
                         strays.append(f"{excerpt(trajectory_id, 60)} step {step} on {unit} {number}")
                     continue
-                if (first := seen.setdefault(key, number)) != number:
-                    raise ValueError(f"{excerpt(trajectory_id)} step {step} already has a reply on {unit} {first}")
+                trial = _trial(row, trials) if trials > 1 else 0
+                if (first := seen.setdefault(key := sample_key(key, trial), number)) != number:
+                    hint = ". For several samples of a step, give `trials=`" if trials == 1 and row.get("trial") else ""
+                    raise ValueError(
+                        f"{excerpt(trajectory_id)} step {step} already has a reply on {unit} {first}{hint}"
+                    )
                 completion = _completion(row, self.output_length, notes)
             except ValueError as error:
                 complain(where, error, notes, self.skip_bad_lines)
                 continue
-            yield Reply(trajectory_id, step, key, entry.group, entry.trial, **asdict(completion))
+            yield Reply(trajectory_id, step, key, entry.group, trial or entry.trial, **asdict(completion))
         examples = "; ".join(strays[:3]) + ("; …" if len(strays) > 3 else "")
         if not seen:
             source = self._file or "the predictions"

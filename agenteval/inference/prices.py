@@ -13,9 +13,9 @@ from ..records import Origin, Usage
 
 # %% ../../nbs/inference/09_prices.ipynb #69d107a2
 def _request_cost(origin: Origin, usage: Usage | None) -> float | None:
-    if usage is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+    if usage is None or usage.prompt_tokens is None or usage.reply_tokens is None:
         return None
-    prompt, reply = usage.prompt_tokens, usage.completion_tokens
+    prompt, reply = usage.prompt_tokens, usage.reply_tokens
     cached = min(usage.cached_tokens or 0, prompt)
     if origin.price:
         fresh_price, reply_price = origin.price[:2]

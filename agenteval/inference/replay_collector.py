@@ -17,10 +17,10 @@ from .candidate import candidate_origin
 from .collector import Collector, Plan, Requests
 from .function import Function
 from .imported import Predictions, Recorded
-from .replay import Replay, prompts
+from .replay import Replay, consecutive, prompts
 from .resume import resume
 from ..notices import Note, Notes, as_notices, merged, notify
-from ..records import Completion, Origin, Reply, Usage, encode, step_keys
+from ..records import Completion, Origin, Reply, Usage, encode, sample_key, step_keys
 from ..redaction import Redactor
 from ..serving.model import Model
 from ..serving.session import Session
@@ -60,6 +60,8 @@ def _moved_keys(before: StoredTestSet, now: StoredTestSet, redactor: Redactor) -
 
 
 def _carried(plan: Plan, moved: dict[str, str]) -> list[Reply]:
+    trials = range(max(plan.spec.trials, plan.manifest.trials))
+    moved = {sample_key(old, trial): sample_key(new, trial) for old, new in moved.items() for trial in trials}
     with plan.folder.journal(plan.folder.replies_path, Reply) as replies:
         lacking = replies.lacking(set(moved.values()))
         stored = (replies.get(old) for old, new in moved.items() if new in lacking)
@@ -103,6 +105,20 @@ def _still_to_ask(plan: Plan, keys: set[str]) -> set[str]:
         trimmed = {reply.key for reply in replies if reply.trimmed} if longer else set()
         return trimmed & keys | replies.lacking(keys, ("error", "context_overflow") if might_fit else ("error",))
 
+# %% ../../nbs/inference/20_replay_collector.ipynb #a33526e1
+def _missing_trials(plan: Plan, steps: list[str]) -> dict[str, list[int]]:
+    "The trials that are still to be asked for, by step."
+    if plan.spec.trials < plan.manifest.trials:
+        notify("fewer_trials", plan.spec.trials, run=plan.folder.name, before=plan.manifest.trials)
+    plan.manifest.trials = plan.spec.trials
+    places = {sample_key(key, trial): (key, trial) for key in steps for trial in range(plan.spec.trials)}
+    missing: dict[str, list[int]] = {}
+    for key, trial in sorted(
+        map(places.__getitem__, _still_to_ask(plan, set(places)) - {one.key for one in plan.carried})
+    ):
+        missing.setdefault(key, []).append(trial)
+    return missing
+
 # %% ../../nbs/inference/20_replay_collector.ipynb #8958589b
 @dataclass
 class ReplayCollector(Collector):
@@ -121,14 +137,14 @@ class ReplayCollector(Collector):
     def pending(self, plan: Plan) -> dict[str, str]:
         plan.manifest.kind, steps, name = "replay", stored_steps(plan, self.dataset), plan.folder.name
         groups = {key: entry.group for entry in steps.entries.values() for key in entry.keys.values()}
-        todo = _still_to_ask(plan, set(groups)) - {reply.key for reply in plan.carried}
+        todo, total = _missing_trials(plan, list(groups)), len(groups) * plan.spec.trials
         function = self.candidate if isinstance(self.candidate, Function) else None
-        if function and len(todo) < len(groups):
-            notify("work_reused", len(groups) - len(todo), run=name, total=len(groups), what="replies")
+        if function and (reused := total - sum(map(len, todo.values()))):
+            notify("work_reused", reused, run=name, total=total, what="replies")
         if not todo:
             notify("nothing_to_ask", run=name, what="reply")
         trim, context = plan.spec.on_overflow == "trim", plan.manifest.origin.context_length
-        self._work = Replay(name, plan.spec.concurrency, steps, trim, context, function)
+        self._work = Replay(name, plan.spec.concurrency, steps, trim, context, function, todo)
         return {key: groups[key] for key in todo}
 
     def groups(self, plan: Plan) -> set[str]:
@@ -139,15 +155,22 @@ class ReplayCollector(Collector):
 
     def estimate(self, plan: Plan, keys: set[str]) -> Requests | None:
         asked = (pair for steps in self._work.testset for pair in prompts(steps, Notes()) if pair[0].key in keys)
-        sizes = ((prompt.size, len(encode(step.reference))) for step, prompt in asked)
-        usages = [Usage(prompt // BYTES_PER_TOKEN, reply // BYTES_PER_TOKEN) for prompt, reply in sizes]
+        usages = [
+            Usage(prompt.size // BYTES_PER_TOKEN, len(trials) * (len(encode(step.reference)) // BYTES_PER_TOKEN))
+            for step, prompt in asked
+            for trials in consecutive(self._work.trials[step.key])
+        ]
         return Requests("replay", plan.manifest.origin, usages) if self.model else None
 
     def preview(self, plan: Plan, keys: set[str]) -> Iterator[Answered]:
         with plan.folder.journal(plan.folder.replies_path, Reply) as stored:
             for steps in self._work.testset:
-                stand_ins = {one.key: Reply.to(one, Completion(message=one.reference)) for one in steps}
-                yield [(one, stand_ins[one.key] if one.key in keys else stored.get(one.key)) for one in steps]
+                pairs: Answered = []
+                for one in (one for step in steps for one in step.samples(range(plan.spec.trials))):
+                    is_coming = one.key in keys and one.trial in self._work.trials[one.key]
+                    stand_in = Reply.to(one, Completion(message=one.reference))
+                    pairs.append((one, stand_in if is_coming else stored.get(one.reply_key)))
+                yield pairs
 
 # %% ../../nbs/inference/20_replay_collector.ipynb #5b5fa941
 @dataclass
@@ -164,19 +187,20 @@ class PredictionsCollector(Collector):
 
     def pending(self, plan: Plan) -> dict[str, str]:
         stored_steps(plan, self.dataset)
-        plan.manifest.kind, plan.fresh = self.kind, True
+        plan.manifest.kind, plan.manifest.trials, plan.fresh = self.kind, plan.spec.trials, True
         return {"all": "all"}
 
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
         notes = Notes()
-        replies = self.candidate.replies(scored_steps(plan), notes)
+        replies = self.candidate.replies(scored_steps(plan), notes, plan.spec.trials)
         write_lines(plan.folder.replies_path, map(plan.redactor.reply, replies))
         plan.manifest.notes = merged(plan.manifest.notes, as_notices(notes))
 
     def preview(self, plan: Plan, keys: set[str]) -> Iterator[Answered]:
         testset = scored_steps(plan)
-        given = {reply.key: reply for reply in self.candidate.replies(testset, Notes())}
-        return ([(step, given.get(step.key)) for step in steps] for steps in testset)
+        given = {reply.key: reply for reply in self.candidate.replies(testset, Notes(), plan.spec.trials)}
+        for steps in testset:
+            yield [(one, given.get(one.reply_key)) for step in steps for one in step.samples(range(plan.spec.trials))]
 
 
 class RecordedCollector(PredictionsCollector):

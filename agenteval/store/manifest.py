@@ -64,6 +64,7 @@ class Manifest(Struct, kw_only=True):
     testset: str = ""
     testset_name: str = ""
     suite: str | None = None
+    trials: int = 1  # The samples of each step that are graded.
     versions: dict[str, str | None] = {}
     notes: list[Notice] = []  # What was changed or skipped in the data.
     adjustments: list[Notice] = []  # What was changed in the requests.

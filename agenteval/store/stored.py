@@ -68,7 +68,8 @@ class StoredRun:
         return list(read_lines(self.folder / "attempt_results.jsonl", AttemptResult))
 
     def answered(self, steps: list[Step]) -> Answered:
-        "Steps of one trajectory, each with its reply if it has one."
+        "Steps of one trajectory, each once for every trial, with its reply if it has one."
+        steps = [one for step in steps for one in step.samples(range(self.manifest.trials))]
         with self.journal(self.folder.replies_path, Reply) as replies:
             return answered(steps, replies, self.manifest.parse_text_calls)
 

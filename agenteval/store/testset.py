@@ -156,7 +156,7 @@ def redacted(pairs: Answered, redactor: Redactor, notes: Notes) -> Answered:
 
 def answered(steps: list[Step], replies: Journal[Reply], parse_text_calls: bool) -> Answered:
     "Steps of one trajectory, each with its reply if it has one."
-    pairs = [(step, replies.get(step.key)) for step in steps]
+    pairs = [(step, replies.get(step.reply_key)) for step in steps]
     if steps and ((syntax := steps[0].trajectory.text_calls) or parse_text_calls):
         properties = {name: tool.properties for name, tool in toolbox(steps[0].trajectory.tools).items()}
         for _, reply in pairs:

@@ -23,6 +23,7 @@ from ..errors import AgentEvalError, InputError, counted
 from ..export.mining import mine_steps
 from ..export.trainers import TRAINERS
 from ..notices import notify
+from ..records import step_key
 from .calls import in_words
 from .html import View, styled
 from .keys import Keys
@@ -97,9 +98,9 @@ class Pager(widgets.VBox):  # type: ignore[misc]
                 raise InputError(f"{path} exists already. Give another name.")
             if self.form.value == "test":
                 export_steps(self.pages.results, self.rows, path)
-                return self._say(f"Wrote {counted(len(self.rows), 'step')} to {path}.")
+                return self._say(f"Wrote {counted(self.rows.index.map(step_key).nunique(), 'step')} to {path}.")
             kind, to = self.form.value.split()
-            self._say(mine_steps(self.pages.results, path, kind, to=to, keys=self.rows.index)[1])
+            self._say(mine_steps(self.pages.results, path, kind, to=to, keys=self.rows.index.map(step_key))[1])
         except AgentEvalError as error:
             self._say(str(error))
 
@@ -132,7 +133,8 @@ class Browser(Pager):
     def _filter(self) -> None:
         wanted = Filter(**{name: control.value for name, control in self.controls.items()})
         self._filtered = self.selector.select(wanted)
-        self._groups, unit = by_cause(self._filtered), self.selector.unit
+        self._groups = by_cause(self._filtered)
+        unit = "sample" if self.selector.run.stored.manifest.trials > 1 else self.selector.unit
         counts = [("", len(self._filtered)), *list(self._groups.items())[:300]]
         self.causes.unobserve_all("value")
         self.causes.options = [(f"{cause or 'All causes'}, {counted(n, unit)}", cause) for cause, n in counts]
@@ -185,4 +187,5 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
 
     def mine(self, path: str | Path, kind: str = "sft", **settings: Any) -> None:
         "Write those of the selected steps that `ae.mine` would take as training data. The settings are its own."
-        notify("steps_mined", report=mine_steps(self._run, path, kind, keys=self._browser.rows.index, **settings)[1])
+        keys = self._browser.rows.index.map(step_key)
+        notify("steps_mined", report=mine_steps(self._run, path, kind, keys=keys, **settings)[1])

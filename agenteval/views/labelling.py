@@ -33,7 +33,7 @@ class Draw:
         record = run.stored.manifest.judges.get(kind)
         self.dimensions = record.rubric["dimensions"] if record else msgspec.to_builtins(load_rubric(kind).dimensions)
         every = samples(run.stored, KINDS[kind])
-        self.units = sorted((one.content, one.trajectory_id, one.number) for one in every if one.content)
+        self.units = sorted((one.content, one.trajectory_id, one.number, one.trial) for one in every if one.content)
         self.names, self.labels = list(self.dimensions) or ["label"], stored_labels(run.stored.folder, kind)
         self._pages = Pages(run)
 
@@ -42,19 +42,19 @@ class Draw:
 
     def save(self, place: int, name: str, score: Any) -> None:
         self.run.stored.require_unchanged()
-        content, trajectory_id, step = self.units[place]
+        content, trajectory_id, step, _ = self.units[place]
         label = Label(f"{self.kind} {content}", trajectory_id, step if self.kind == "llm_msg" else None, {name: score})
         with file_errors():
             store_labels(self.run.stored.folder, [label])
         self.labels.setdefault(content, {})[name] = score
 
     def page(self, place: int) -> Markup:
-        _, trajectory_id, unit = self.units[place]
+        _, trajectory_id, unit, trial = self.units[place]
         if self.kind == "outcome":
             return attempt_page(self.run, trajectory_id, blind=True)
         if self.kind == "llm_req":
-            return request_page(self.run, trajectory_id, unit)
-        return self._pages.step(trajectory_id, unit, blind=True)
+            return request_page(self.run, trajectory_id, unit, trial)
+        return self._pages.step(trajectory_id, unit, blind=True, trial=trial)
 
     def kappas(self) -> list[str]:
         if self.kind not in self.run.stored.manifest.judges:

@@ -15,11 +15,12 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from ..analysis.kinds.replay import KIND_WORDS
+from ..analysis.kinds.replay import KIND_WORDS, step_rows
 from ..analysis.run import Run
+from ..analysis.selection import worst_samples
 from ..analysis.tables import assessments, kinds_by_trajectory, of_mistakes
 from ..errors import counted
-from ..evaluator.samples import request_numbers
+from ..evaluator.samples import in_brief, request_numbers
 from ..evaluator.table import plain_rows
 from ..formats.messages import read_call, text_of
 from ..formats.validity import Tool, check_calls, toolbox
@@ -113,7 +114,7 @@ def _shown(metric: Metric, row: dict[Any, Any]) -> str:
     return f"{metric.label}: {shown}{ends}"
 
 # %% ../../nbs/views/07_pages.ipynb #4d346b33
-def _scores(run: Run, trajectory_id: str, step: int | None) -> Iterator[tuple[str, list[str], str]]:
+def _scores(run: Run, trajectory_id: str, step: int | None, trial: int = 0) -> Iterator[tuple[str, list[str], str]]:
     "What each scorer said of a step, or of anything in an attempt, but for those in the page's heading."
     for name, declared in run.scores.declared.items():
         if name in run.kind.headline:
@@ -122,6 +123,8 @@ def _scores(run: Run, trajectory_id: str, step: int | None) -> Iterator[tuple[st
         metrics = [one for one in run.declared.values() if one.scorer == name and not one.name.endswith("_as_1")]
         caveats = "".join(dict.fromkeys(f" [{word}]" for one in metrics for word in one.caveats))
         title = f"{declared.unit.capitalize()} judge" if declared.judge else name.replace("checks.", "Your check ")
+        if run.stored.manifest.trials > 1:
+            table = table[table["trial"] == trial]
         for row in plain_rows(table[(table["trajectory_id"] == trajectory_id) & (table[status] != "unjudged")]):
             if step is None or step in row.get("steps", [row["step"]]):
                 where = f", step {row['step']}" if step is None and declared.unit == "step" else f" on {run.name}"
@@ -136,9 +139,9 @@ _GRADES = "status outcome cause decision_match trimmed inferred_schema_calls ref
 _GRADES += ["action_score", "action_level", "action.reason"]
 
 
-def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool | None]], list[str | None]]:
+def _grades(run: Run, key: str, trial: int) -> tuple[list[tuple[str, bool | None]], list[str | None]]:
     "A step's tags, each with whether it is good, bad or neither, and the lines under them."
-    steps = run.scores.steps.loc[[key], run.scores.steps.columns.intersection(_GRADES)]
+    steps = run.scores.steps.loc[[key], run.scores.steps.columns.intersection(_GRADES)].iloc[[trial]]
     [row], assessed = plain_rows(steps), assessments(steps).iloc[0]
     is_good = {"same": True, "mistake": False}.get(assessed)
     tags = [(f"mistake: {KIND_WORDS[kind]}", is_good) for kind in row.get("mistakes.kinds") or ()]
@@ -155,11 +158,15 @@ def _grades(run: Run, key: str) -> tuple[list[tuple[str, bool | None]], list[str
     return tags, [*lines, _WENT_WRONG.get(row["reference_status"])]
 
 # %% ../../nbs/views/07_pages.ipynb #7a129725
-def _column(results: Run, role: str, step: Step, read: Callable[..., Any], tools: dict[str, Tool]) -> Column:
+def _column(
+    results: Run, role: str, step: Step, trial: int, read: Callable[..., Any], tools: dict[str, Tool]
+) -> Column:
     if step.key not in results.scores.steps.index:
         return Column(results.name, f"{role}: not in its test set", None)
-    row = results.scores.steps.loc[step.key].to_dict()
-    reply: Reply | None = read(results, row["trajectory_id"])[row["step"]][1]
+    row = results.scores.steps.loc[[step.key]].iloc[trial].to_dict()
+    reply: Reply | None = read(results, row["trajectory_id"])[row["step"], trial][1]
+    if results.stored.manifest.trials > 1:
+        role += f", trial {trial}"
     if row["status"] != "scored" or not reply or not reply.message:
         return Column(results.name, f"{role}: {row['status']}", None)
     checked = check_calls(reply.message, reply.truncated, tools)
@@ -171,8 +178,28 @@ def _column(results: Run, role: str, step: Step, read: Callable[..., Any], tools
 def _surprise(results: Run, key: str, limit: int) -> Markup:
     if "likelihood" not in results.stored.provides or key not in results.scores.steps.index:
         return Markup()
-    forced = results.step(*results.scores.steps.loc[key, ["trajectory_id", "step"]]).likelihood
+    forced = results.step(*results.scores.steps.loc[[key], ["trajectory_id", "step"]].iloc[0]).likelihood
     return surprise(results.name, forced, limit) if forced else Markup()
+
+# %% ../../nbs/views/07_pages.ipynb #f6bc1b08
+_SAMPLES = View("pages_samples.html")
+
+
+def _samples(results: Run, step: Step, replies: Mapping[tuple[int, int], tuple[Step, Reply | None]]) -> Markup:
+    if results.stored.manifest.trials == 1:
+        return Markup()
+    steps, rows = results.scores.steps.loc[[step.key]], []
+    for row, grades in zip(plain_rows(step_rows(steps)), plain_rows(steps), strict=True):
+        reply = replies[step.number, row["trial"]][1]
+        score = "" if grades["action_score"] is None else f"{grades['action_score']:.2f}"
+        rows.append(row | {"score": score, "reply": in_brief(reply.message if reply else None)})
+    return _SAMPLES(rows=rows, shown=step.trial)
+
+
+def _worst_trial(run: Run | None, key: str) -> int:
+    if run is None or run.stored.manifest.trials == 1 or key not in run.scores.steps.index:
+        return 0
+    return int(worst_samples(step_rows(run.scores.steps.loc[[key]]))["trial"].iloc[0])
 
 # %% ../../nbs/views/07_pages.ipynb #ed2755de
 class Pages:
@@ -183,15 +210,19 @@ class Pages:
         self._most = 4 if brief else 200  # messages in a fold
         self._limit = 2400 if brief else 8000  # characters of one text
         self._read = lru_cache(4)(
-            lambda run, name: {s.number: (s, r) for s, r in run.stored.answered(run.stored.testset.steps_of(name))}
+            lambda run, name: {
+                (s.number, s.trial): (s, r) for s, r in run.stored.answered(run.stored.testset.steps_of(name))
+            }
         )
 
-    def step(self, trajectory_id: str, number: int, blind: bool = False) -> Markup:
+    def step(self, trajectory_id: str, number: int, blind: bool = False, trial: int = 0) -> Markup:
         "The page of one step."
-        step: Step = self._read(self.results, trajectory_id)[number][0]
-        tools = toolbox(step.trajectory.tools)
-        runs = {"baseline": self.baseline, "candidate": self.results}
-        columns = [_column(run, role, step, self._read, tools) for role, run in runs.items() if run is not None]
+        trial = trial if self.results.stored.manifest.trials > 1 else 0  # Otherwise it counts attempts at a task.
+        replies = self._read(self.results, trajectory_id)
+        step: Step = replies[number, trial][0]
+        tools, its_trial = toolbox(step.trajectory.tools), _worst_trial(self.baseline, step.key)
+        runs = [("baseline", self.baseline, its_trial), ("candidate", self.results, trial)]
+        columns = [_column(run, role, step, shown, self._read, tools) for role, run, shown in runs if run is not None]
         title, history = f"{trajectory_id[:200]}, step {number}", _history(step.history, self._most, self._limit)
         if blind:
             alone = Column("The step to score", "", columns[-1].message, columns[-1].checked, columns[-1].pairs)
@@ -207,13 +238,19 @@ class Pages:
         if self.results.stored.has_reference:
             wanted = check_calls(step.reference, False, tools) if step.reference.tool_calls else []
             reference = Column(step.trajectory.model or "unnamed", "reference", step.reference, wanted)
-        verdicts = list(_scores(self.results, trajectory_id, number))
+        verdicts = list(_scores(self.results, trajectory_id, number, trial))
         if self.baseline is not None and step.key in self.baseline.scores.steps.index:
-            other = self.baseline.scores.steps.loc[step.key].to_dict()
-            verdicts += _scores(self.baseline, other["trajectory_id"], other["step"])
+            other = self.baseline.scores.steps.loc[[step.key]].iloc[0].to_dict()
+            verdicts += _scores(self.baseline, other["trajectory_id"], other["step"], its_trial)
         on_top = [drawn for _, drawn in columns[-1].mistakes[:1]] or [first_of(columns, reference)]
-        parts = [*on_top, history, side_by_side(columns, reference, tools, self._limit), *shaded]
-        tags, lines = _grades(self.results, step.key)
+        parts = [
+            *on_top,
+            _samples(self.results, step, replies),
+            history,
+            side_by_side(columns, reference, tools, self._limit),
+            *shaded,
+        ]
+        tags, lines = _grades(self.results, step.key, trial)
         return _PAGE(title=title, tags=tags, lines=lines, parts=parts, verdicts=verdicts)
 
 # %% ../../nbs/views/07_pages.ipynb #42fdb2dc
@@ -255,16 +292,17 @@ def attempt_page(results: Run, trajectory_id: str, limit: int = 6000, blind: boo
 def row_page(pages: Pages, key: str, row: Mapping[Any, Any]) -> Markup:
     "The page of a step or of an attempt."
     if "step" in row:
-        return pages.step(row["trajectory_id"], row["step"])
+        return pages.step(row["trajectory_id"], row["step"], trial=row["trial"])
     runs = [run for run in (pages.results, pages.baseline) if run is not None]
     shown = [attempt_page(run, one.trajectory_id) for run in runs for one in run.stored.attempts if one.key == key]
     return View("explorer_pages.html")(pages=shown)
 
 # %% ../../nbs/views/07_pages.ipynb #b331a754
-def request_page(results: Run, trajectory_id: str, request: int) -> Markup:
+def request_page(results: Run, trajectory_id: str, request: int, trial: int = 0) -> Markup:
     "A request and the work on it, without its verdict."
     answered = results.stored.answered(results.stored.testset.steps_of(trajectory_id))
     replay = results.stored.has_reference
+    answered = [(step, reply) for step, reply in answered if step.trial == trial or not replay]
     messages, replies = answered[0][0].trajectory.messages, {step.position: reply for step, reply in answered}
     numbers, shown = request_numbers(messages), []
     for place in (place for place, number in enumerate(numbers) if number == request):

@@ -235,7 +235,11 @@ def _confusion(runs: Named, _: str | None) -> _Figure | None:
     )
     ax.tick_params(axis="y", rotation=0)
     ax.grid(False)
-    ax.set(title=f"{name}: the tool called, in steps", xlabel="candidate", ylabel="reference")
+    ax.set(
+        title=f"{name}: the tool called, in {'steps' if steps.index.is_unique else 'samples'}",
+        xlabel="candidate",
+        ylabel="reference",
+    )
     return figure
 
 # %% ../../nbs/views/04_plots.ipynb #6ca48fec
@@ -257,7 +261,7 @@ def _distribution(ax: Axes, runs: Named, metric: Metric, legend: bool) -> None:
 # %% ../../nbs/views/04_plots.ipynb #130267d7
 def _scores(runs: Named, name: str | None) -> _Figure | None:
     means = (one for one in all_metrics(runs).values() if one.heading and not one.out_of and not one.is_rate)
-    metrics = [one for one in means if not one.name.endswith("_as_1")]
+    metrics = [one for one in means if not one.name.endswith("_as_1") and one.over_trials == "mean"]
     if name and (named := find_metric(all_metrics(runs), name)) in metrics:
         metrics = [named]
     if not metrics:

@@ -23,6 +23,7 @@ from ..analysis.run import Run
 from ..analysis.selection import by_cause
 from ..analysis.tables import of_mistakes, step_anchor
 from ..errors import counted, excerpt
+from ..evaluator.table import by_sample, first_samples
 from ..formats.messages import text_of
 from ..metric import Metric, NoSuchMetric, number
 from ..store.files import replacing
@@ -51,7 +52,7 @@ _MOST_PAGES = 200
 
 def _grave_steps(run: Run) -> dict[str, tuple[str, int]]:
     "The trajectory and the number of each such step, by its key."
-    steps = run.scores.steps
+    steps = by_sample(run.scores.steps)
     kinds = of_mistakes(steps, "kinds").dropna()
     keys = [key for kind in GRAVE for key in [key for key, found in kinds.items() if kind in found][:_MOST_PAGES]]
     return {key: (name, int(step)) for key, name, step in steps.loc[keys, ["trajectory_id", "step"]].itertuples()}
@@ -64,8 +65,8 @@ class ReportPages(Pages):
         super().__init__(results, baseline, brief=True)
         self._anchors: set[str] = set()
 
-    def anchored(self, trajectory_id: str, step: int) -> Markup:
-        anchor, page = step_anchor(trajectory_id, step), self.step(trajectory_id, step)
+    def anchored(self, trajectory_id: str, step: int, trial: int) -> Markup:
+        anchor, page = step_anchor(trajectory_id, step), self.step(trajectory_id, step, trial=trial)
         if anchor in self._anchors:
             return page
         self._anchors.add(anchor)
@@ -107,7 +108,8 @@ def by_causes(part: Part, pages: ReportPages, most: int) -> Markup:
         alike = rows.assign(grave=grave)[rows["cause"] == cause].sort_values("distance", ascending=False, kind="stable")
         if "step" in rows:
             chosen = alike[alike["grave"] | alike.index.isin(alike.index[[0, -1]])]
-            found = [("", pages.anchored(row["trajectory_id"], row["step"])) for row in chosen.to_dict("records")]
+            places = chosen.drop_duplicates(["trajectory_id", "step"])[["trajectory_id", "step", "trial"]]
+            found = [("", pages.anchored(*place)) for place in places.itertuples(index=False)]
         else:
             found = [
                 (name, attempt_page(run, name, 1200) if next(shown) < _MOST_PAGES else Markup("See ae.explore(run)."))
@@ -140,7 +142,11 @@ def _listed(
     for rank, row in enumerate(table[:100].to_dict("records")):
         name, page = row["trajectory_id"], Markup("ae.explore(run) shows it.")
         if rank < 25:
-            page = attempt_page(run, name, 1200) if unit == "attempt" else pages.anchored(name, int(row["step"]))
+            page = (
+                attempt_page(run, name, 1200)
+                if unit == "attempt"
+                else pages.anchored(name, int(row["step"]), row["trial"])
+            )
         place = name if unit == "attempt" else f"{name}, step {int(row['step'])}"
         yield f"{row['score']:.3g}", place, excerpt(text_of(row.get(f"{metric.scorer}.reason")), 300), page
 
@@ -157,8 +163,9 @@ def _worst(run: Run, pages: ReportPages) -> Iterator[tuple[str, str, Markup]]:
             scale = f"{ends}{'Higher' if metric.higher_is_better else 'Lower'} is better. {metric.definition}"
             anchor, title = (
                 f"worst-{place}",
-                f"{counted(len(table), scorer.unit)} below the best score on {metric.title}",
+                f"{counted(table.index.nunique(), scorer.unit)} below the best score on {metric.title}",
             )
+            table = first_samples(table)
             rows = list(_listed(pages, metric, scorer.unit, table))
             yield anchor, title, _WORST(anchor=anchor, title=title, scale=scale, rows=rows, total=len(table))
 

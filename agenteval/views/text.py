@@ -77,7 +77,8 @@ def table_row(label: str, value: str, interval: str, rest: str = "") -> str:
 def cause_lists(summary: Summary, most: int) -> dict[str, list[Cause]]:
     "The `most` costliest causes of each group that has any, by title."
     found = {title: [one for one in summary.failures if one.group == group] for group, title in GROUPS.items()}
-    return {f"{title}, by cause": causes[:most] for title, causes in found.items() if causes}
+    unit = ", in samples" if "trials" in summary.sections else ""
+    return {f"{title}, by cause{unit}": causes[:most] for title, causes in found.items() if causes}
 
 
 def destructive_steps(summary: Summary) -> list[dict[str, Any]]:

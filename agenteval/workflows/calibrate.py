@@ -39,11 +39,11 @@ def _kind(run: Run, labels: Sheet | None, eval_type: str | None) -> str:
 
 
 def _places(run: Run, kind: str) -> dict[tuple[str, str], Sample]:
-    every = samples(run.stored, KINDS[kind])
-    return {
-        (one.attempt.task_id if isinstance(one, AttemptSample) else one.trajectory_id, str(one.number)): one
-        for one in every
-    }
+    places = {}
+    for one in samples(run.stored, KINDS[kind]):
+        name = one.attempt.task_id if isinstance(one, AttemptSample) else one.trajectory_id
+        places[name, f"{one.number}, trial {one.trial}" if run.stored.manifest.trials > 1 else str(one.number)] = one
+    return places
 
 # %% ../../nbs/workflows/03_calibrate.ipynb #92753648
 class Calibration(Agreement):
@@ -100,5 +100,6 @@ def calibrate(
     with file_errors():
         if labels is not None:
             dimensions = source.stored.manifest.judges[kind].dimensions
-            store_labels(source.stored.folder, list(sheet_labels(labels, kind, dimensions, _places(source, kind))))
+            found = sheet_labels(labels, kind, dimensions, _places(source, kind), source.stored.manifest.trials > 1)
+            store_labels(source.stored.folder, list(found))
         return calibrate_run(source, kind)

@@ -25,6 +25,7 @@ from ..serving import probe
 from ..serving.checkpoint import Checkpoint
 from ..serving.host import BesideTraining, Host
 from ..spec import RunSpec, documents, settings_of
+from .evaluate import check_trials
 from .grading import Scoring
 from .sweep import SWEEP_SETTINGS, Sweep, Sweeper
 
@@ -92,6 +93,8 @@ class TrainerCallback:
         if unknown := settings.keys() - _SETTINGS:
             raise InputError(f"The callback has no setting `{min(unknown)}=`.")
         spec = Scoring(RunSpec(**settings)).spec  # A wrong setting is refused now, before any training.
+        if not tasks:
+            check_trials(serving or Checkpoint(""), spec)
         data, root = data if tasks else as_dataset(data), Path(output_dir).expanduser().absolute()
         self._done = Sweep(metric=metric)
         self._sweeper = partial(Sweeper, data, _placed(serving, gpus), root, tasks, spec, self._done)

@@ -148,4 +148,5 @@ def mine(
         **settings,
     )
     notify("steps_mined", report=said)
-    return run.steps.iloc[run.scores.steps.index.get_indexer(mined.index)]
+    places = pd.MultiIndex.from_frame(run.steps[["key", "trial"]].astype({"trial": int}))
+    return run.steps.iloc[places.get_indexer(pd.MultiIndex.from_arrays([mined.index, mined["trial"].astype(int)]))]

@@ -52,7 +52,7 @@ from ..tasks.suites import Suite
 from ..views.text import bullets, line, table_row, veto_lines
 from .choose import Recommendation, recommend
 from .early_stopping import EarlyStopping, stopping_metric
-from .evaluate import step_collectors
+from .evaluate import check_trials, step_collectors
 from .grading import Scoring
 from .pipeline import Job, run_pipeline
 from .run import gather
@@ -180,8 +180,8 @@ def _work(data: Any, tasks: bool, spec: RunSpec, output_dir: str | Path) -> tupl
         return suite, lambda one: [
             TaskCollector(suite, listed, agent(one, max_steps=spec.max_steps), spec.concurrency, spec.trials)
         ]
-    if (spec.trials, spec.max_steps, spec.limit) != (1, 30, None):
-        raise InputError("`trials=`, `max_steps=` and `limit=` go with tasks=True. A Dataset has its own limit.")
+    if (spec.max_steps, spec.limit) != (30, None):
+        raise InputError("`max_steps=` and `limit=` go with tasks=True. A Dataset has its own limit.")
     if not len(dataset := as_dataset(data)):
         raise InputError(f"{dataset.name} has no step to evaluate. A step is an assistant message.")
     return "", lambda one: step_collectors(dataset, one, spec)
@@ -207,6 +207,8 @@ class Sweeper:
         serves_judge = isinstance(getattr(self.scoring.judge, "model", None), Checkpoint)
         if spec.ray and (training.host != Host() or serves_judge):
             raise InputError("`ray=` goes with neither SSH nor a judge that must be started. Give the judge's address.")
+        if not tasks:
+            check_trials(training, spec)
         self.suite, self.collectors = _work(data, tasks, spec, output_dir)
         self.session: Callable[[Model | None, Path], Session] = Session
         self.stopping = None

@@ -86,17 +86,20 @@ def _row_scores(row: dict[str, str], kind: str, dimensions: Sequence[str], where
     return scores
 
 # %% ../../../nbs/evaluator/judges/07_labels.ipynb #52531373
-def _place(row: dict[str, str], kind: str) -> tuple[str, str]:
+def _place(row: dict[str, str], kind: str, has_trials: bool) -> tuple[str, str]:
     number = row.get({"llm_msg": "step", "llm_req": "request", "outcome": "trial"}[kind], "")
     if kind == "outcome" and not number:
         number = "0"
     if re.fullmatch(r"[1-9]\d{0,2}[.,]000", number):
         raise InputError(f"In the labels, {number} may be a number of thousands or not. Write it with digits alone.")
-    return row.get("trajectory_id") or row.get("task_id", ""), _whole(number)
+    if has_trials and not row.get("trial"):
+        raise InputError("The run has several samples of each step, so each label needs a `trial`, counted from 0.")
+    trial = f", trial {_whole(row['trial'])}" if has_trials else ""
+    return row.get("trajectory_id") or row.get("task_id", ""), _whole(number) + trial
 
 # %% ../../../nbs/evaluator/judges/07_labels.ipynb #17abc5d4
 def sheet_labels(
-    sheet: Sheet, kind: str, dimensions: Sequence[str], places: dict[tuple[str, str], Sample]
+    sheet: Sheet, kind: str, dimensions: Sequence[str], places: dict[tuple[str, str], Sample], has_trials: bool = False
 ) -> Iterator[Label]:
     "The labels of a sheet, for units that `places` knows by name and number."
     seen: dict[tuple[tuple[str, str], str], tuple[Any, str]] = {}
@@ -109,7 +112,7 @@ def sheet_labels(
         scores = _row_scores(row, kind, dimensions, where)
         if not scores:
             continue
-        place = _place(row, kind)
+        place = _place(row, kind, has_trials)
         unit = places.get(place)
         if unit is None or unit.content is None:
             named = f"{excerpt(place[0], 60)!r}, number {excerpt(place[1], 20) or 'not given'}"
