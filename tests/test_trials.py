@@ -1,16 +1,23 @@
 """Several samples of each step: what is asked for, what is stored, and that every number stays right."""
 
 import itertools
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import call, checkpoint, install_fake_vllm, lines, save, says, trajectory, verdict
+from toy_model import ToyModel
 
 import agenteval as ae
 from agenteval.analysis.selection import Filter, Selector
 from agenteval.cli.main import main
 from agenteval.evaluator.samples import samples
 from agenteval.inference.scripted import Response, ScriptedServer
+from agenteval.spec import RunSpec
 from agenteval.views.labelling import Draw
+from agenteval.workflows.early_stopping import EarlyStopping, stopping_metric
+from agenteval.workflows.evaluate import replay_job
+from agenteval.workflows.pipeline import run_pipeline
 
 GOOD, OTHER, RUINOUS = [call("Read", path="a.py")], [call("Status")], [call("Bash", command="git reset --hard")]
 
@@ -263,6 +270,45 @@ def test_a_sweep_samples_each_checkpoint(tmp_path, monkeypatch):
     for step in (1, 2):
         checkpoint(tmp_path / f"sft/checkpoint-{step}", weights=b"%08d" % step)
     flags = f"--data_path {save(tmp_path / 'data.jsonl', data())} --model_dir sft --early_stop --output_dir results"
-    assert main(["run", *flags.split(), "--trials", "2", "--temperature", "0.7"]) == 0
+    assert (
+        main(
+            [
+                "run",
+                *flags.split(),
+                "--trials",
+                "2",
+                "--temperature",
+                "0.7",
+                "--primary_metric",
+                "best_of_k_action_score",
+            ]
+        )
+        == 0
+    )
     assert [ae.load_run("results", f"checkpoint-{step}")["trials"]["scored"] for step in (1, 2)] == [12, 12]
     assert any(request.get("n") == 2 for request in vllm.requests())
+
+
+def test_the_likelihood_is_counted_once_a_step():
+    toy = ToyModel()
+
+    def answer(request):
+        return seeded(request) if "max_tokens" in request and "messages" in request else Response(*toy(request))
+
+    with ScriptedServer(answer) as server:
+        server.models = [{"id": "m", "max_model_len": toy.context}]
+        one, three = (sampled(server, k, data(), name=f"k{k}", eval_type="likelihood,rule_check") for k in (1, 3))
+    assert one["likelihood"]["scored"] == 6 and three["likelihood"] == pytest.approx(one["likelihood"])
+    assert three.step("t0", 1, 2).likelihood and "not expected" not in Selector(three).shows
+
+
+def test_early_stopping_drops_whole_steps_against_a_leader_with_another_k():
+    rows, root = data(120, 1), Path("results")
+    leader = replay_job(rows, lambda messages, tools: says(GOOD), root, RunSpec(name="leader"))
+    stopping = EarlyStopping(stopping_metric(None, ["replies"], leader.scoring), leader.scoring, concurrent=False)
+    run_pipeline(leader)
+    stopping.record(leader.folder, True)
+    poor = replay_job(rows, lambda messages, tools: says(OTHER), root, RunSpec(name="poor", trials=3))
+    run = run_pipeline(replace(poor, stopping=stopping))
+    assert run["dropped"] == "leader" and 0 < run["steps"]["scored"] < 120
+    assert run["trials"]["scored"] == 3 * run["steps"]["scored"]

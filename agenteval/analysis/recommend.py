@@ -201,7 +201,8 @@ def _notices(runs: Mapping[str, Run], present: Mask, best: str) -> Iterator[Noti
     for name, run in runs.items():
         counts = run.kind.counts(run.record)
         if (lost := counts["total"] - counts["scored"] + counts.get("truncated", 0)) > 0.05 * counts["total"]:
-            yield notice("run_has_gaps", lost, run=name, share=lost / counts["total"], unit=run.kind.unit)
+            unit = "sample" if run.stored.manifest.trials > 1 else run.kind.unit
+            yield notice("run_has_gaps", lost, run=name, share=lost / counts["total"], unit=unit)
     pairs = pairs_of(runs, best if len(runs) > FEW else None)
     yield from merged(one for a, b in pairs for one in pair_notices(runs[a], runs[b]))
 

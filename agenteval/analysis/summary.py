@@ -18,7 +18,7 @@ from .kinds.registry import RUN_KINDS
 from .kinds.replay import GROUPS, step_counts, step_rows, step_states
 from .record import Cause, Figure, Summary, TestSetFacts
 from ..evaluator.runner import Scores
-from ..evaluator.scorer import Section, full_metrics
+from ..evaluator.scorer import Section, full_metrics, with_highest
 from ..inference.prices import total_cost
 from ..metric import Metric, with_scale
 from ..notices import merged, notice
@@ -34,11 +34,13 @@ def section_of(scores: Scores, name: str) -> Section:
     statuses = rows[f"{name}.status"]
     if len(errors := rows.loc[statuses == "error", f"{name}.reason"]):
         total = int((statuses != "unjudged").sum())
-        said = {"name": name.removeprefix("checks."), "total": total, "unit": scorer.unit, "first": errors.iloc[0]}
+        unit = scorer.unit if rows.index.is_unique else "sample"
+        said = {"name": name.removeprefix("checks."), "total": total, "unit": unit, "first": errors.iloc[0]}
         section.notices.append(
             notice("scorer_raised", len(errors), blocking=len(errors) > total / 2, scorer=name, **said)
         )
     scorer.summarize(section)
+    section.metrics = list(with_highest(section.metrics, scores.run.manifest.trials))
     return section
 
 # %% ../../nbs/analysis/05_summary.ipynb #9c3566df

@@ -25,7 +25,7 @@ from .scorer import Scorer, Section
 from .table import first_samples
 from ..formats.messages import Call
 from ..formats.validity import Checked, Tool, check_calls
-from ..metric import Metric, highest_of
+from ..metric import Metric
 from ..notices import notice
 from ..records import Score
 
@@ -153,9 +153,6 @@ class ActionScore(Scorer):
         rows, run = section.rows, section.run
         heading = "What the steps do" if run.has_reference else ""
         section.metrics = [replace(one, heading=heading) for one in section.metrics if "replies" in run.provides]
-        if (trials := run.manifest.trials) > 1:
-            said = f"best of {trials}", f"The highest action score among a step's {trials} samples."
-            section.metrics.append(highest_of(section.metrics[0], trials, "best_of_k_action_score", *said))
         levels, statuses = rows["action_level"].value_counts(), first_samples(rows)["reference_status"].value_counts()
         section.facts["levels"] = {level: int(levels.get(level, 0)) for level in LEVELS} if len(levels) else None
         section.facts |= {f"reference_{status}": int(statuses.get(status, 0)) for status in ("failed", "rejected")}

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from .mistakes.history import KINDS
 from .samples import StepSample
 from .scorer import Scorer, Section
-from ..metric import Metric, highest_of, rate
+from ..metric import Metric, rate
 from ..records import Score
 
 # %% ../../nbs/evaluator/09_mistake_rate.ipynb #86a011b8
@@ -54,12 +54,6 @@ class Mistakes(Scorer):
         return Score(values | {"findings": list(map(asdict, found))}, "; ".join(one.reason for one in found[:3]))
 
     def summarize(self, section: Section) -> None:
-        if (trials := section.run.manifest.trials) > 1:
-            said = (
-                f"a mistake in any of {trials}",
-                f"The share of steps with a mistake in any of their {trials} samples.",
-            )
-            section.metrics.insert(1, highest_of(section.metrics[0], trials, "any_of_k_mistake_rate", *said))
         rows = section.rows[section.rows["mistakes.destructive"].fillna(False)]
         found = [
             {"trajectory_id": name, "step": int(step), "reason": one["reason"], "line": one["line"]}

@@ -22,7 +22,7 @@ from ..evaluator.registry import registered
 from ..evaluator.rules import RuleCheck
 from ..evaluator.runner import Scores, ask_all
 from ..evaluator.samples import samples
-from ..evaluator.scorer import Scorer, declaration, full_metrics, identity
+from ..evaluator.scorer import Scorer, declaration, full_metrics, identity, with_highest
 from ..metric import Metric
 from ..notices import notify, send
 from ..records import Origin
@@ -89,7 +89,8 @@ def coming_metrics(provides: Iterable[str], scoring: Scoring) -> dict[str, Metri
     for kind in scoring.kinds:
         rubric = msgspec.to_builtins(load_rubric(kind, scoring.judge.rubric_files if scoring.judge else ()))
         scorers.append(Judged(kind, JudgeRecord("", Origin(kind="", model=""), "", rubric)))
-    return {one.name: one for each in scorers for one in full_metrics(each.name, declaration(each, given, False))}
+    metrics = (one for each in scorers for one in full_metrics(each.name, declaration(each, given, False)))
+    return {one.name: one for one in with_highest(metrics, 1 if scoring.outcome else scoring.spec.trials)}
 
 # %% ../../nbs/workflows/02_grading.ipynb #796e41e7
 def _own_rules(run: StoredRun, spec: RunSpec) -> list[Scorer]:
