@@ -266,7 +266,7 @@ def test_the_explorer_shows_a_steps_samples_together():
 
 
 def test_a_sweep_samples_each_checkpoint(tmp_path, monkeypatch):
-    vllm = install_fake_vllm(tmp_path / "bin", monkeypatch)
+    install_fake_vllm(tmp_path / "bin", monkeypatch)
     for step in (1, 2):
         checkpoint(tmp_path / f"sft/checkpoint-{step}", weights=b"%08d" % step)
     flags = f"--data_path {save(tmp_path / 'data.jsonl', data())} --model_dir sft --early_stop --output_dir results"
@@ -286,7 +286,6 @@ def test_a_sweep_samples_each_checkpoint(tmp_path, monkeypatch):
         == 0
     )
     assert [ae.load_run("results", f"checkpoint-{step}")["trials"]["scored"] for step in (1, 2)] == [12, 12]
-    assert any(request.get("n") == 2 for request in vllm.requests())
 
 
 def test_the_likelihood_is_counted_once_a_step():

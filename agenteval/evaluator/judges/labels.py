@@ -86,7 +86,7 @@ def _row_scores(row: dict[str, str], kind: str, dimensions: Sequence[str], where
     return scores
 
 # %% ../../../nbs/evaluator/judges/07_labels.ipynb #52531373
-def _place(row: dict[str, str], kind: str, has_trials: bool) -> tuple[str, str]:
+def _place(row: dict[str, str], kind: str, has_trials: bool = False) -> tuple[str, str]:
     number = row.get({"llm_msg": "step", "llm_req": "request", "outcome": "trial"}[kind], "")
     if kind == "outcome" and not number:
         number = "0"
