@@ -2539,6 +2539,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'agenteval.metric': { 'agenteval.metric.Metric': ('metric.html#metric', 'agenteval/metric.py'),
                                   'agenteval.metric.Metric.ends': ('metric.html#metric.ends', 'agenteval/metric.py'),
                                   'agenteval.metric.Metric.key': ('metric.html#metric.key', 'agenteval/metric.py'),
+                                  'agenteval.metric.Metric.over_trials': ('metric.html#metric.over_trials', 'agenteval/metric.py'),
                                   'agenteval.metric.Metric.path': ('metric.html#metric.path', 'agenteval/metric.py'),
                                   'agenteval.metric.Metric.span': ('metric.html#metric.span', 'agenteval/metric.py'),
                                   'agenteval.metric.Metric.title': ('metric.html#metric.title', 'agenteval/metric.py'),

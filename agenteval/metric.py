@@ -37,7 +37,6 @@ class Metric(Struct, frozen=True):
         caveats: Words that stand beside it wherever it is shown.
         untrusted: Whether no decision may rest on it, as with an uncalibrated judge.
         floors: The scorer's columns that hold the scores of trivial policies. The best is its trivial baseline.
-        over_trials: How the samples of one step become its value: their `mean`, or their `max`.
 
     Example:
         ae.Metric("lines", "lines an edit", "New lines over edits.", higher_is_better=False, out_of="edits")
@@ -58,7 +57,6 @@ class Metric(Struct, frozen=True):
     caveats: tuple[str, ...] = ()
     untrusted: bool = False
     floors: tuple[str, ...] = ()
-    over_trials: Literal["mean", "max"] = "mean"
 
     @property
     def key(self) -> str:
@@ -68,6 +66,11 @@ class Metric(Struct, frozen=True):
     @property
     def path(self) -> str:
         return f"{self.section}.{self.key}"
+
+    @property
+    def over_trials(self) -> Literal["mean", "max"]:
+        "How the samples of one step become its value. Only their highest depends on how many there are."
+        return "max" if "the number of trials" in self.scored_by else "mean"
 
     @property
     def title(self) -> str:

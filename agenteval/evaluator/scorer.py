@@ -150,7 +150,7 @@ def with_highest(metrics: Iterable[Metric], trials: int) -> Iterator[Metric]:
         yield metric
         if trials > 1 and metric.path in _HIGHEST:
             name, label, definition = (text.format(trials) for text in _HIGHEST[metric.path])
-            highest = replace(metric, name=name, label=label, definition=definition, floors=(), over_trials="max")
+            highest = replace(metric, name=name, label=label, definition=definition, floors=())
             yield replace(highest, scored_by=metric.scored_by | {"the number of trials": str(trials)})
 
 # %% ../../nbs/evaluator/02_scorer.ipynb #c932efe8
