@@ -10,7 +10,7 @@ __all__ = ['ASSUMED_DIRECTION', 'Metric', 'with_scale', 'rate', 'NoSuchMetric', 
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -66,6 +66,11 @@ class Metric(Struct, frozen=True):
     @property
     def path(self) -> str:
         return f"{self.section}.{self.key}"
+
+    @property
+    def over_trials(self) -> Literal["mean", "max"]:
+        "How the samples of one step become its value. Only their highest depends on how many there are."
+        return "max" if "the number of trials" in self.scored_by else "mean"
 
     @property
     def title(self) -> str:

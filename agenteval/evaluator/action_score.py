@@ -22,6 +22,7 @@ from .equivalence import Equivalence, same
 from .mistakes.finder import also_made
 from .samples import StepSample
 from .scorer import Scorer, Section
+from .table import first_samples
 from ..formats.messages import Call
 from ..formats.validity import Checked, Tool, check_calls
 from ..metric import Metric
@@ -152,8 +153,8 @@ class ActionScore(Scorer):
         rows, run = section.rows, section.run
         heading = "What the steps do" if run.has_reference else ""
         section.metrics = [replace(one, heading=heading) for one in section.metrics if "replies" in run.provides]
-        levels, statuses = rows["action_level"].value_counts(), rows["reference_status"].value_counts()
+        levels, statuses = rows["action_level"].value_counts(), first_samples(rows)["reference_status"].value_counts()
         section.facts["levels"] = {level: int(levels.get(level, 0)) for level in LEVELS} if len(levels) else None
         section.facts |= {f"reference_{status}": int(statuses.get(status, 0)) for status in ("failed", "rejected")}
-        if count := ((rows["reference_status"] != "ok") & rows["action_score"].notna()).sum():
+        if count := rows.index[(rows["reference_status"] != "ok") & rows["action_score"].notna()].nunique():
             section.notices.append(notice("reference_failed", count))

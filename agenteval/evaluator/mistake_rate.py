@@ -55,9 +55,10 @@ class Mistakes(Scorer):
 
     def summarize(self, section: Section) -> None:
         rows = section.rows[section.rows["mistakes.destructive"].fillna(False)]
-        section.facts["destructive_steps"] = [
+        found = [
             {"trajectory_id": name, "step": int(step), "reason": one["reason"], "line": one["line"]}
             for name, step, findings in rows[["trajectory_id", "step", "mistakes.findings"]].to_numpy()
             for one in findings
             if one["kind"] == "destructive"
         ]
+        section.facts["destructive_steps"] = list({tuple(one.values()): one for one in found}.values())
