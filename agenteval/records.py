@@ -127,6 +127,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 class Completion(Struct, kw_only=True, gc=False):

@@ -31,7 +31,8 @@ from .pairing import AlignedRuns, Mask, paired
 from .run import Run, alike
 from .veto import Veto, clearest, vetoes
 from ..errors import InputError
-from ..metric import Metric, NoSuchMetric, find_metric
+from ..evaluator.cost import TOKENS
+from ..metric import Metric, NoSuchMetric, find_metric, number
 from ..notices import Notice, merged, notice
 from ..records import digest
 from ..stats.best import Standing, standings
@@ -181,6 +182,25 @@ def _remarks(runs: Mapping[str, Run], metric: Metric, dropped: list[str], exclud
         said += f" Also not ranked: {some(others)}."
     return said
 
+# %% ../../nbs/analysis/11_recommend.ipynb #ceec90f3
+_MUCH_LONGER = 1.25
+
+
+def _longer(level: dict[str, Run]) -> str:
+    "`level` has the runs that may be the best, with the best first."
+    tokens = {name: value for name, run in level.items() if TOKENS in run.declared and (value := run[TOKENS])}
+    known, best = sorted(tokens, key=tokens.__getitem__), next(iter(level))
+    longer = [name for name in known if tokens[name] >= _MUCH_LONGER * tokens[known[0]]]
+    if not longer:
+        return ""
+    short, long = known[0], best if best in longer else longer[-1]
+    row, pairs = paired(AlignedRuns([level[short], level[long]], TOKENS), 0, 1), len(known) * (len(known) - 1) / 2
+    few, many = row["value_a"], row["value_b"]
+    if row["p_value"] is None or row["p_value"] * pairs >= 0.05 or not few or many < _MUCH_LONGER * few:
+        return ""
+    amounts = f"{number(many, False)} completion tokens a step against {number(few, False)}"
+    return f" {long} writes {many / few:.1f} times as much as {short}: {amounts}."
+
 # %% ../../nbs/analysis/11_recommend.ipynb #76b86440
 def _narrowing(names: Iterable[str], present: Mask) -> Iterator[Notice]:
     "`present` has a row for each run, which says what it has a value for."
@@ -277,7 +297,7 @@ def rank(
     top = _ceiling(teacher, chosen, keys)
     if teacher is not None and not (top and top["n"]):
         notices.append(notice("ceiling_has_no_value", run=teacher.name, metric=chosen.label))
-    text = _text(chosen, values, tied) + remarks
+    text = _text(chosen, values, tied) + _longer({name: runs[name] for name in (best, *tied)}) + remarks
     winner, tied = (None, []) if chosen.untrusted else (best, tied)
     return Ranking(chosen.name, winner, tied, text, values, differences, notices, chosen, floor, top, *unranked)
 

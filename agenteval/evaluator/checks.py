@@ -104,7 +104,7 @@ _TAKEN_BY_COLUMNS = {
 _TAKEN_BY_SECTIONS = set(
     "format_version model testset steps intervals counts metrics failures usage cost_usd known_cost_usd origin "
     "versions warnings sections tasks checks check attempt rule_check code_checks llm_msg llm_req outcome "
-    "action baselines likelihood notices kind dropped mistakes".split()
+    "action baselines likelihood notices kind dropped mistakes cost".split()
 )
 
 

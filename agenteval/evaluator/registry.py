@@ -11,6 +11,7 @@ from typing import TypeVar
 from .action_score import ActionScore
 from .checks import own_scorers
 from .code_checks import CodeChecks
+from .cost import Cost
 from .likelihood import Likelihood
 from .mistake_rate import Mistakes
 from .rules import RuleCheck
@@ -21,6 +22,7 @@ BUILT_IN: list[type[Scorer]] = [
     RuleCheck,
     Mistakes,
     ActionScore,
+    Cost,
     CodeChecks,
     Likelihood,
 ]

@@ -89,7 +89,9 @@ def read_usage(raw: Any) -> Usage | None:
         return None
     details = raw.get("prompt_tokens_details")
     cached = (details if isinstance(details, dict) else raw).get("cached_tokens", raw.get("prompt_cache_hit_tokens"))
-    return Usage(_count(raw.get("prompt_tokens")), _count(raw.get("completion_tokens")), _count(cached))
+    written = raw.get("completion_tokens_details")
+    reasoning = (written if isinstance(written, dict) else raw).get("reasoning_tokens")
+    return Usage(*map(_count, (raw.get("prompt_tokens"), raw.get("completion_tokens"), cached, reasoning)))
 
 # %% ../../nbs/formats/02_messages.ipynb #1320151a
 class Call(msgspec.Struct, gc=False):

@@ -96,8 +96,8 @@ def _section(named: Mapping[str, Run], choice: Ranking, folder: Path, pictures: 
     yield _RANKING(
         title=f"{counted(len(rows), 'run')} on {named[rows[0]['name']].record.testset.name}",
         choice=choice,
-        curve=images({kind: data for kind, data in pictures.items() if kind == "curve"}),
-        others=images({kind: data for kind, data in pictures.items() if kind != "curve"}),
+        curve=images({kind: data for kind, data in pictures.items() if kind in ("curve", "cost")}),
+        others=images({kind: data for kind, data in pictures.items() if kind not in ("curve", "cost")}),
         label=choice.declared.title,
         definition=choice.declared.definition,
         rows=rows,
@@ -124,7 +124,7 @@ def write_overview(rankings: Rankings, folder: Path, remarks: Sequence[Notice], 
         if plot:
             from agenteval.views.plots import pictures
 
-            kinds = ["curve", "differences"]
+            kinds = ["curve", "cost", "differences"]
             if len(named) <= FEW:
                 kinds += ["outcomes", "tools", "scores"]
             drawn = pictures(named, kinds, choice.metric)
@@ -133,7 +133,7 @@ def write_overview(rankings: Rankings, folder: Path, remarks: Sequence[Notice], 
     if predicted := predictors(run for named, _ in rankings for run in named.values()):
         parts.append(_PREDICTORS(rows=predicted, number=number, span=span))
     for path in folder.glob("*.png"):
-        if re.fullmatch(r"(curve|differences|outcomes|tools|scores)(-\d+)?", path.stem) and path.stem not in files:
+        if re.fullmatch(r"(curve|cost|differences|outcomes|tools|scores)(-\d+)?", path.stem) and path.stem not in files:
             path.unlink()
     for name, data in files.items():
         with replacing(folder / f"{name}.png") as file:

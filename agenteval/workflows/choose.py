@@ -148,7 +148,7 @@ def plot(runs: Runs, kind: str = "curve", metric: str | None = None, *, ceiling:
 
     Args:
         runs: A run, a list of runs, or an output folder.
-        kind: curve, differences, outcomes, tools, confusion or scores.
+        kind: curve, cost, differences, outcomes, tools, confusion or scores.
         metric: The metric to draw. By default, the one that runs are ranked by.
         ceiling: The teacher's own run, to draw as a line.
 

@@ -157,7 +157,6 @@ _STATES = {
     "missing": "missing",
     "error": "failed",
     "context_overflow": "did not fit",
-    "truncated": "cut off",
     "trimmed": "trimmed",
 }
 
@@ -172,7 +171,7 @@ class RunKind:
 
     unit: Unit = "step"
     primary: tuple[str, ...] = ("action_score", "tool_call_equivalent_match_rate", "likelihood.call_token_accuracy")
-    headline: tuple[str, ...] = ("rule_check", "mistakes", "action", "likelihood")
+    headline: tuple[str, ...] = ("rule_check", "mistakes", "action", "cost", "likelihood")
     default_judge = "llm_msg"
 
     def summarize(self, summary: Summary, scores: Scores) -> None:
