@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 # What `make test-quick` leaves out, to stay under 3 minutes on 2 cores: whole files, then single tests.
 SLOW = """
     test_actions.py
+    test_cost.py
     test_docs.py
     test_explorer.py
     test_faults.py
@@ -25,6 +26,7 @@ SLOW = """
     test_format_v1_functions.py
     test_harbor.py
     test_many_runs.py
+    test_mined_samples.py
     test_pages.py
     test_pipeline_cases.py
     test_ray.py

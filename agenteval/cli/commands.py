@@ -288,7 +288,9 @@ def convert(flags: Namespace) -> int:
 def mine(flags: Namespace) -> int:
     "`agenteval mine`"
     levels = [level.strip().replace("_", " ") for level in flags.levels.split(",") if level.strip()]
-    settings = {name: vars(flags)[name] for name in ("kind", "to", "max_tokens", "drop_reasoning", "overwrite")}
+    settings = {
+        name: vars(flags)[name] for name in ("kind", "to", "min_score", "max_tokens", "drop_reasoning", "overwrite")
+    }
     settings |= options.settings(flags, RedactionSpec)
     print(as_flags(mine_steps(load_run(flags.output_dir, flags.name), flags.output, levels=levels, **settings)[1]))
     return 0

@@ -180,9 +180,14 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     add("--train_data", metavar="PATH", help="Training data to check for contamination with the test set.")
 
 # %% ../../nbs/cli/01_flags.ipynb #8343a03d
-def _training_data(parser: argparse.ArgumentParser, trainer: str | None) -> None:
+def _training_data(parser: argparse.ArgumentParser, trainer: str | None, *more: str) -> None:
     add, default = parser.add_argument, trainer or "our own form"
-    add("--to", choices=["trl", "llamafactory", "ms-swift"], default=trainer, help=f"The trainer. Default: {default}.")
+    add(
+        "--to",
+        choices=["trl", "llamafactory", "ms-swift", *more],
+        default=trainer,
+        help=f"The trainer. Default: {default}.",
+    )
     add("--max_tokens", type=int, metavar="N", help="Keep each training row under about N tokens.")
     add("--drop_reasoning", action="store_true", help="Leave reasoning out of the training rows.")
     add("--overwrite", action="store_true", help="Replace files that exist.")
@@ -216,9 +221,10 @@ def _mine(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, metavar="FILE", help="The training data to write.")
     add(
         "--kind",
-        choices=["sft", "dpo"],
+        choices=["sft", "dpo", "rl", "best"],
         default="sft",
-        help="The reference alone, or paired with the reply. Default: sft.",
+        help="At each mistake, sft writes the reference and dpo pairs it with the reply. rl writes the steps whose "
+        "samples differ in score, and best the model's own best samples. Default: sft.",
     )
     add(
         "--levels",
@@ -226,7 +232,8 @@ def _mine(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="Also take steps that only differ: any of different, same kind and same target.",
     )
-    _training_data(parser, "trl")
+    add("--min_score", type=float, metavar="S", help="For best, the lowest action score to train on. Default: 0.8.")
+    _training_data(parser, "trl", "verl")
 
 
 def _demo(parser: argparse.ArgumentParser) -> None:
@@ -295,7 +302,7 @@ COMMANDS = {
         "write logs as a test set and as training data", "DATA --output FILE [options]", _DATA, _convert
     ),
     "mine": Command(
-        "write a run's mistakes, and steps that its judge failed, as training data",
+        "write training data from a run's mistakes, or from its own samples",
         "--output_dir DIR --output FILE [options]",
         {"redaction": _flags(RedactionSpec)},
         _mine,

@@ -32,6 +32,7 @@ class Example:
     tools: list[Raw]
     messages: list[Raw]
     rejected: Raw | None = None
+    reward: dict[str, str] | None = None
 
 # %% ../../nbs/export/01_examples.ipynb #64650481
 def fault(sample: StepSample) -> Note | None:
@@ -110,6 +111,7 @@ class Conversation:
 
     def __init__(self, trajectory: Trajectory, end: int, reasoning: bool, notes: Notes) -> None:
         self._whole, self._reasoning, self._notes = _whole(trajectory, end, notes), reasoning, notes
+        self.real_names = self._whole.real_names
         self._places: list[int] = []
         self._sizes = [len(self._whole.tools or b"")]
         for place, message in enumerate(self._whole.messages):

@@ -96,8 +96,8 @@ def _section(named: Mapping[str, Run], choice: Ranking, folder: Path, pictures: 
     yield _RANKING(
         title=f"{counted(len(rows), 'run')} on {named[rows[0]['name']].record.testset.name}",
         choice=choice,
-        curve=images({kind: data for kind, data in pictures.items() if kind in ("curve", "cost")}),
-        others=images({kind: data for kind, data in pictures.items() if kind not in ("curve", "cost")}),
+        curve=images({kind: data for kind, data in pictures.items() if kind == "curve"}),
+        others=images({kind: data for kind, data in pictures.items() if kind != "curve"}),
         label=choice.declared.title,
         definition=choice.declared.definition,
         rows=rows,

@@ -128,7 +128,7 @@ def _curve(runs: Named, name: str | None, teacher: Run | None = None) -> _Figure
     if not ordered:
         points = points.assign(x=range(len(points)), series="")
         _name_runs(ax, list(runs))
-    losses = ax.twinx() if ordered and points["loss"].notna().any() else None
+    losses = ax.twinx() if ordered and main.name != TOKENS and points["loss"].notna().any() else None
     colours = cycle(sns.color_palette("colorblind"))
     for series, part in points.sort_values("x").groupby("series"):
         label, colour = str(series) if points["series"].nunique() > 1 else main.title, next(colours)

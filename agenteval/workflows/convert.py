@@ -107,29 +107,33 @@ def write_converted(
 def mine(
     run: Run,
     path: str | Path,
-    kind: Literal["sft", "dpo"] = "sft",
+    kind: Literal["sft", "dpo", "rl", "best"] = "sft",
     *,
     to: str = "trl",
     levels: Sequence[str] = (),
+    min_score: float | None = None,
     max_tokens: int | None = None,
     drop_reasoning: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> pd.DataFrame:
-    """Write a run's mistakes, and the steps that its judge scored 1 or 2, as training data.
+    """Write training data from a run: its mistakes, the steps where its samples disagree, or its best samples.
 
     Args:
         run: A replay.
         path: The JSONL file to write.
-        kind: sft for the reference's step alone, or dpo for the reference against the reply.
-        to: The trainer: trl, llamafactory or ms-swift.
+        kind: sft and dpo take mistakes, and steps that the judge scored 1 or 2. sft writes the reference's step, and
+            dpo the reference against the reply. rl writes prompts for `ae.reward`, of the steps whose samples differ
+            in score. best writes each step's best sample, if it is good.
+        to: The trainer: trl, llamafactory or ms-swift. For rl it is trl, ms-swift or verl.
         levels: Also take steps that only differ, by their action level: any of different, same kind and same target.
+        min_score: For best, the lowest action score to train on. The default is 0.8.
         max_tokens: Trim each row's history to keep it under about so many tokens.
         drop_reasoning: Leave reasoning out of the rows.
         overwrite: Replace the file if it exists.
 
     Returns:
-        The rows of `run.steps` that were written.
+        The rows of `run.steps` that were written, one for each step.
 
     Example:
         ae.mine(ae.load_run("results", "checkpoint-1000"), "hard.jsonl", "dpo")
@@ -142,10 +146,11 @@ def mine(
         kind,
         to=to,
         levels=levels,
+        min_score=min_score,
         max_tokens=max_tokens,
         drop_reasoning=drop_reasoning,
         overwrite=overwrite,
         **settings,
     )
     notify("steps_mined", report=said)
-    return run.steps.iloc[run.scores.steps.index.get_indexer(mined.index)]
+    return run.steps.iloc[mined.index]

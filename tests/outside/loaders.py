@@ -5,6 +5,7 @@ beside the rows, and a tool template of Qwen's.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -24,6 +25,19 @@ def written_settings(path):
     return yaml.safe_load(Path(f"{path}.yaml").read_text())
 
 
+def grpo(data, settings, advice):
+    """The prompts as GRPOTrainer makes them, and as the unchanged template does when it is given the tools."""
+    from trl import GRPOConfig, GRPOTrainer
+
+    own = tokenizer.chat_template
+    tokenizer.chat_template = re.search("{%.*%}", advice)[0] + own
+    made = GRPOTrainer(MODEL, lambda **_: [], GRPOConfig(**settings), train_dataset=data, processing_class=tokenizer)
+    prompts = made._tokenize_prompts([row["prompt"] for row in made.train_dataset])[0]
+    for ids, row in zip(prompts, map(json.loads, Path("rl.jsonl").read_text().splitlines()), strict=True):
+        how = {"tools": json.loads(row["tools"]), "chat_template": own, "add_generation_prompt": True}
+        yield {"all": text(ids), "served": tokenizer.apply_chat_template(row["prompt"], tokenize=False, **how)}
+
+
 def trl(path, kind):
     from datasets import load_dataset
     from trl import DPOConfig, DPOTrainer, SFTConfig, SFTTrainer, chat_template_utils
@@ -31,6 +45,9 @@ def trl(path, kind):
     tokenizer.chat_template = getattr(chat_template_utils, f"{given['template']}_chat_template")
     settings = {"output_dir": "trained", "use_cpu": True, "bf16": False, "report_to": "none"}
     data = load_dataset("json", data_files=path, split="train", cache_dir="cache")
+    if kind == "rl":
+        yield from grpo(data, settings | written_settings(path), Path(f"{path}.yaml").read_text())
+        return
     trainer, config = (DPOTrainer, DPOConfig) if kind == "dpo" else (SFTTrainer, SFTConfig)
     made = trainer(
         MODEL, args=config(**settings, **written_settings(path)), train_dataset=data, processing_class=tokenizer
