@@ -22,6 +22,7 @@ SLOW = """
     test_docs.py
     test_explorer.py
     test_faults.py
+    test_syntaxes.py
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
     test_harbor.py
@@ -33,6 +34,7 @@ SLOW = """
     test_real_likelihood.py
     test_real_vllm.py
     test_repositories.py
+    test_a_step_alone_is_graded_as_in_a_run
     test_sandbox.py
     test_ssh.py
     test_statistics.py
