@@ -7,6 +7,7 @@ from helpers import call, says, trajectory
 
 import agenteval as ae
 from agenteval.cli.main import main
+from agenteval.evaluator.registry import REGISTRY
 
 STEP = [call("Read", path="a.py")]
 ROWS = [trajectory(f"t{n}", STEP, STEP) for n in range(12)]
@@ -63,7 +64,7 @@ def test_reasoning_and_cut_off_replies(tmp_path):
 
 def test_a_run_from_before_the_scorer_gets_it(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.delitem(ae.evaluator.registry.REGISTRY, "cost")
+        earlier.delitem(REGISTRY, "cost")
         evaluated(tmp_path, "old", 100)
     assert "cost" not in json.loads((tmp_path / "old/summary.json").read_text())
     assert ae.load_run(tmp_path, "old")["completion_tokens"] == 100

@@ -232,7 +232,7 @@ def _mine(parser: argparse.ArgumentParser) -> None:
         metavar="LIST",
         help="Also take steps that only differ: any of different, same kind and same target.",
     )
-    add("--min_score", type=float, metavar="S", help="For best, the lowest action score to train on. Default: 0.8.")
+    add("--min_score", type=float, metavar="S", help="For best, the lowest action score to train on. Default: 0.9.")
     _training_data(parser, "trl", "verl")
 
 

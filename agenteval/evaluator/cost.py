@@ -18,7 +18,7 @@ from ..records import Message, Score, Usage
 def reasoning_share(reply: Message, usage: Usage) -> float | None:
     "The part of a reply that is reasoning. An empty reply has none to measure."
     if usage.reasoning_tokens:
-        return min(usage.reasoning_tokens / usage.completion_tokens, 1) if usage.completion_tokens else None
+        return min(usage.reasoning_tokens / usage.reply_tokens, 1) if usage.reply_tokens else None
     if not reply.reasoning:
         return 0 if reply.content or reply.tool_calls else None
     calls = sum(len(text_of(call.name)) + len(text_of(call.arguments or call.raw)) for call in reply.calls)
@@ -55,4 +55,4 @@ class Cost(Scorer):
         assert step.completion and step.reply
         usage = step.completion.usage or Usage()
         share = reasoning_share(step.reply, usage)
-        return Score({"_tokens": usage.completion_tokens, "reasoning_share": share, "_cut_off": step.truncated})
+        return Score({"_tokens": usage.reply_tokens, "reasoning_share": share, "_cut_off": step.truncated})

@@ -82,7 +82,7 @@ def _disagreeing(rows: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     return _one_a_step(rows[differ], {"mined_same_reward": rows}, notes)
 
 # %% ../../nbs/export/03_mining.ipynb #b8c6b828
-MIN_SCORE = 0.8
+MIN_SCORE = 0.9
 
 
 def _best(rows: pd.DataFrame, min_score: float, notes: Notes) -> pd.DataFrame:

@@ -127,7 +127,7 @@ def mine(
             in score. best writes each step's best sample, if it is good.
         to: The trainer: trl, llamafactory or ms-swift. For rl it is trl, ms-swift or verl.
         levels: Also take steps that only differ, by their action level: any of different, same kind and same target.
-        min_score: For best, the lowest action score to train on. The default is 0.8.
+        min_score: For best, the lowest action score to train on. The default is 0.9.
         max_tokens: Trim each row's history to keep it under about so many tokens.
         drop_reasoning: Leave reasoning out of the rows.
         overwrite: Replace the file if it exists.
