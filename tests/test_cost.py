@@ -8,6 +8,7 @@ from helpers import call, says, trajectory
 import agenteval as ae
 from agenteval.cli.main import main
 from agenteval.evaluator.registry import REGISTRY
+from agenteval.inference.scripted import Response, ScriptedServer
 
 STEP = [call("Read", path="a.py")]
 ROWS = [trajectory(f"t{n}", STEP, STEP) for n in range(12)]
@@ -60,6 +61,14 @@ def test_reasoning_and_cut_off_replies(tmp_path):
     assert (cut.summary["steps"]["truncated"], cut.summary["usage"]["completion_tokens"]) == (24, 1200)
     usage = {"completion_tokens": 80, "completion_tokens_details": {"reasoning_tokens": 40}}
     assert evaluated(tmp_path, "hidden", None, usage=usage)["reasoning_share"] == 0.5
+
+
+def test_samples_that_are_counted_together_share_the_tokens(tmp_path):
+    usage = {"prompt_tokens": 9, "completion_tokens": 120, "completion_tokens_details": {"reasoning_tokens": 90}}
+    answer = {"choices": [{"message": says(STEP), "finish_reason": "stop"}] * 3, "usage": usage}
+    with ScriptedServer(lambda request: Response(200, answer)) as server:
+        run = ae.evaluate(ROWS[:2], ae.Endpoint("m", server.url, temperature=1), tmp_path, trials=3)
+    assert run.summary["cost"] == {"completion_tokens": 40, "reasoning_share": 0.75, "cut_off_rate": 0}
 
 
 def test_a_run_from_before_the_scorer_gets_it(tmp_path, monkeypatch):
