@@ -148,6 +148,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
     completion_share: int | None = None  # An equal share, where the server counted several samples as one.
 
     @property

@@ -170,6 +170,8 @@ def _choice_usages(choices: list[dict[str, Any]], whole: Usage) -> list[Usage]:
             usage.completion_tokens = whole.completion_tokens
         elif whole.completion_tokens is not None:
             usage.completion_share = (whole.completion_tokens + place) // len(choices)
+        if whole.reasoning_tokens and not isinstance(tokens, list):
+            usage.reasoning_tokens = (whole.reasoning_tokens + place) // len(choices)
         usages.append(usage)
     return usages
 
