@@ -1,7 +1,8 @@
-"""Pack what `make distill` stored as the demo's recording: replies, likelihoods and attempts."""
+"""Pack what `make distill` stored as the demo's recording: replies, likelihoods, attempts and GRPO's figures."""
 
 import io
 import json
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -17,6 +18,7 @@ KEPT = [
     "*/attempt_results.jsonl",
 ]
 
+shutil.copy(RESULTS.parent / "grpo.json", ROOT / "data/demo")
 with tarfile.open(ROOT / "data/demo/distillation.tar.xz", "w:xz") as archive:
     for path in sorted(path for pattern in KEPT for path in RESULTS.glob(pattern)):
         data = path.read_bytes()
