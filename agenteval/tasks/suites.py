@@ -27,7 +27,8 @@ SUITES = {"coding": DATA / "suites/coding", "aml": DATA / "suites/aml.py"}
 # %% ../../nbs/tasks/06_suites.ipynb #5cc9bd58
 _FIELDS = ("id", "prompt", "expected", "system", "files", "tests", "must_match", "must_not_match", "metadata")
 _TESTED_BY = ("test_command", "test_files")
-_OF_A_REPO = (*_TESTED_BY, "repo", "commit", "setup", "toolchains", "test_timeout", "fail_to_pass", "pass_to_pass")
+_SET_UP_BY = ("repo", "commit", "setup", "setup_commit", "toolchains")
+_OF_A_REPO = (*_TESTED_BY, *_SET_UP_BY, "test_timeout", "fail_to_pass", "pass_to_pass")
 
 
 def _fields(row: Mapping[str, Any], home: Path) -> tuple[str, ...]:

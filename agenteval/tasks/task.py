@@ -63,6 +63,8 @@ class Source(NamedTuple):
     left_out: tuple[str, ...] = ()  # Paths inside it that the agent must not see.
     network: bool = False  # May its set-up use the network?
     broken: str = ""
+    commit: str = ""  # The full ids of its commit and its setup_commit.
+    setup_commit: str = ""
 
 # %% ../../nbs/tasks/01_task.ipynb #15d2c4b2
 Tools = Sequence[Callable[..., Any]] | Callable[[], Any]
@@ -88,6 +90,7 @@ class Task:
         repo: A folder or git repository. Each attempt works on its own copy.
         commit: The commit of `repo` to start from.
         setup: A shell command that prepares the copy, such as one that installs dependencies.
+        setup_commit: The commit that `setup` runs on, if not `commit`. Tasks that name the same one share a set-up.
         toolchains: Folders outside /usr that the sandbox may read, such as a Node installation. Their bin
             folders are on the PATH.
         test_files: Hidden tests, which are put in place after the agent is done: their texts by path, a
@@ -124,6 +127,7 @@ class Task:
     repo: str | Path | None = None
     commit: str | None = None
     setup: str = ""
+    setup_commit: str | None = None
     toolchains: Sequence[str | Path] = ()
     test_files: Mapping[str, str] | Sequence[str] | str | Path = field(default=(), repr=False)
     test_command: str = ""
@@ -182,6 +186,8 @@ def _validate_combination(task: Task) -> None:
         raise ValueError("test_files, FAIL_TO_PASS and PASS_TO_PASS need a test_command")
     if task.commit and task.repo is None:
         raise ValueError("a commit needs a repo")
+    if task.setup_commit and not task.commit:
+        raise ValueError("a setup_commit needs a commit")
     if task.test_timeout is not None and not (type(task.test_timeout) in (int, float) and task.test_timeout > 0):
         raise ValueError(f"test_timeout is a number of seconds above 0, such as 1200, not {task.test_timeout!r}")
 
@@ -197,8 +203,8 @@ def _validate(task: Task) -> None:
         re.compile(pattern)
     if task.tests:
         _validate_tests(task.tests)
-    texts = [task.setup, task.test_command, task.commit or "", *task.fail_to_pass, *task.pass_to_pass]
-    msgspec.convert(texts, list[str])
+    texts = [task.setup, task.test_command, task.commit or "", task.setup_commit or ""]
+    msgspec.convert([*texts, *task.fail_to_pass, *task.pass_to_pass], list[str])
     hidden = () if isinstance(task.test_files, str | Path) else task.test_files
     msgspec.convert(list(hidden.values() if isinstance(hidden, Mapping) else hidden), list[str])
     for path in map(PurePosixPath, [*(task.files or ()), *hidden]):
@@ -220,6 +226,8 @@ def identity_parts(task: Task, patterns: bool = True) -> list[Any]:
     testing = [task.setup, task.test_command, task.test_timeout, task.fail_to_pass, task.pass_to_pass]
     if any(source) or any(testing):
         parts += [source, *testing]
+    if task._source.setup_commit:
+        parts.append(task._source.setup_commit)
     return parts
 
 

@@ -20,7 +20,7 @@ from typing import Any, Self, TypeVar
 from ..errors import excerpt
 from ..formats.tools import load_tools
 from .folders import cleared, content, disk_use, file_diff, listing, remove, touched
-from .repository import BrokenTask, base_of, toolchains_of
+from .repository import BrokenTask, base_of, toolchains_of, write_code
 from .sandbox import MAX_DISK, REPO, Sandbox, Setting
 from .task import Task
 from ..text import storable
@@ -63,11 +63,18 @@ MAX_FILE = 2**23
 class _Folder:
     def __init__(self, task: Task, confined: bool = True) -> None:
         self.task = task
-        self.base = base_of(task, confined)
+        self.base = shared = base_of(task, confined)
+        if task._source.setup_commit:
+            self.base = Path(tempfile.mkdtemp(prefix="attempt-", dir=shared.parent))
+            subprocess.run(["cp", "-al", shared / "repo", self.base], check=True)
+            for name in map(os.fsdecode, (shared / "tracked").read_bytes().split(b"\0")):
+                if not (self.base / "repo" / name).is_dir():
+                    cleared(self.base / "repo", name)
+            write_code(task, self.base / "repo")
         self.top = Path(tempfile.mkdtemp(prefix="agenteval-")).resolve()
         self.root = self.top / "repo"
         copied = subprocess.run(["cp", "-a", self.base / "repo", self.root], capture_output=True, text=True)
-        self.sandbox = Sandbox(self.top, confined, Setting(self.base / "deps", toolchains_of(task)))
+        self.sandbox = Sandbox(self.top, confined, Setting(shared / "deps", toolchains_of(task)))
         if copied.returncode:
             self.__exit__()
             raise BrokenTask(f"Its repository could not be copied: {excerpt(copied.stderr)}")
@@ -132,6 +139,8 @@ class _Folder:
     def __exit__(self, *_: object) -> None:
         self.sandbox.close()
         remove(self.top)
+        if self.task._source.setup_commit:
+            remove(self.base)
 
 # %% ../../nbs/tasks/04_workspace.ipynb #e0e89df8
 def _grep_flags(output_mode: str, options: Mapping[str, Any]) -> list[str]:
