@@ -3487,6 +3487,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'agenteval/tasks/testing.py'),
                                          'agenteval.tasks.testing.is_machinery': ( 'tasks/testing.html#is_machinery',
                                                                                    'agenteval/tasks/testing.py'),
+                                         'agenteval.tasks.testing.is_test_file': ( 'tasks/testing.html#is_test_file',
+                                                                                   'agenteval/tasks/testing.py'),
                                          'agenteval.tasks.testing.run_tests': ( 'tasks/testing.html#run_tests',
                                                                                 'agenteval/tasks/testing.py'),
                                          'agenteval.tasks.testing.solve': ('tasks/testing.html#solve', 'agenteval/tasks/testing.py')},
