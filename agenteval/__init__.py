@@ -57,6 +57,7 @@ if TYPE_CHECKING:
     from agenteval.workflows.evaluate import evaluate as evaluate
     from agenteval.workflows.harbor import load_harbor_job as load_harbor_job
     from agenteval.workflows.harbor import run_harbor as run_harbor
+    from agenteval.workflows.make_tasks import make_tasks as make_tasks
     from agenteval.workflows.run import TaskReport as TaskReport
     from agenteval.workflows.run import load_run as load_run
     from agenteval.workflows.run_tasks import run_task_eval as run_task_eval

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['TRACKERS', 'EVAL_TYPES', 'Documented', 'About', 'setting', 'settings_of', 'about', 'choices', 'Spec', 'RequestSpec',
            'RedactionSpec', 'OutputSpec', 'ScoringSpec', 'TrialSpec', 'ReplaySpec', 'AttemptSpec', 'AgentSpec',
-           'SandboxSpec', 'HarborSpec', 'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec', 'EndpointSpec', 'VllmSpec',
-           'SshSpec', 'JudgeSpec', 'help_of', 'documents', 'takes']
+           'SandboxSpec', 'MakeTasksSpec', 'HarborSpec', 'SweepSpec', 'RunSpec', 'DataSpec', 'SamplingSpec',
+           'EndpointSpec', 'VllmSpec', 'SshSpec', 'JudgeSpec', 'help_of', 'documents', 'takes']
 
 # %% ../nbs/01_spec.ipynb #9635324c
 import inspect
@@ -216,6 +216,28 @@ class SandboxSpec(Spec):
 
     allow_unsandboxed_commands: bool = setting(False, "Let the model run any command as you, without a sandbox.")
     allow_setup_network: bool = setting(False, "Let the tasks' setup commands use the network.")
+
+# %% ../nbs/01_spec.ipynb #1a75d94b
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MakeTasksSpec(SandboxSpec):
+    "Which commits become tasks, and how they are tested."
+
+    test_command: str = setting("", "The shell command that runs the repository's tests.", "CMD", required=True)
+    setup: str = setting("", "A shell command that installs the project, such as 'pip install -e .'.", "CMD")
+    toolchains: Sequence[str] = setting(
+        (), "A folder outside /usr that the tests need, such as a Go installation.", "DIR", action="append"
+    )
+    test_timeout: float = setting(600, "How many seconds the tests may take.", "SECONDS", above=0)
+    commits: str = setting("HEAD", "A branch, or a range of commits such as v1.0..main.", "RANGE")
+    since: str | None = setting(None, "The date of the oldest commit to try, such as 2026-01-31.", "DATE")
+    until: str | None = setting(None, "The date of the newest commit to try.", "DATE")
+    limit: int | None = setting(None, "Stop at this many tasks. The newest commits are tried first.", "N", least=1)
+    overwrite: bool = setting(False, "Replace the suite, and try every commit again.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        folders = [self.toolchains] if isinstance(self.toolchains, str | Path) else self.toolchains
+        object.__setattr__(self, "toolchains", tuple(str(Path(one).expanduser().resolve()) for one in folders))
 
 # %% ../nbs/01_spec.ipynb #c7e78d50
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -26,6 +26,7 @@ SLOW = """
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
     test_harbor.py
+    test_make_tasks.py
     test_many_runs.py
     test_mined_samples.py
     test_pages.py

@@ -24,6 +24,7 @@ from agenteval.spec import (
     EndpointSpec,
     HarborSpec,
     JudgeSpec,
+    MakeTasksSpec,
     OutputSpec,
     RedactionSpec,
     ReplaySpec,
@@ -235,6 +236,15 @@ def _mine(parser: argparse.ArgumentParser) -> None:
     add("--min_score", type=float, metavar="S", help="For best, the lowest action score to train on. Default: 0.9.")
     _training_data(parser, "trl", "verl")
 
+# %% ../../nbs/cli/01_flags.ipynb #f3e8aae5
+def _make_tasks(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("repo", metavar="REPO", help="A local git clone with its whole history. It is only read.")
+    add("--output", required=True, metavar="FILE", help="The suite to write, as JSONL. The same command resumes.")
+    add("--model", metavar="NAME", help="A model that rewrites each message as an issue, such as openai/gpt-5.")
+    add("--endpoint", default="", metavar="URL", help="That model's server, if it is not hosted.")
+    add("--api_key", metavar="KEY", help="Its API key. By default, the provider's usual variable.")
+
 
 def _demo(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -293,6 +303,12 @@ class Command(NamedTuple):
 COMMANDS = {
     "run": Command("replay a test set through a candidate, and grade it", "--output_dir DIR [options]", _RUN),
     "tasks": Command("let a candidate work on whole tasks", "--suite NAME_OR_FILE [options]", _TASKS),
+    "make-tasks": Command(
+        "turn the commits of a git repository into tasks",
+        "REPO --test_command CMD --output FILE [options]",
+        {"": _flags(MakeTasksSpec)},
+        _make_tasks,
+    ),
     "compare": Command("say which run is better", "--output_dir DIR [RUN ...] [options]", _COMPARE, _compare),
     "calibrate": Command(
         "check a judge against human labels", "--labels FILE [--output_dir DIR] [options]", {}, _calibrate

@@ -27,7 +27,7 @@ def _run_command(flags: Namespace) -> int:
     earlier = spelling.set(as_flags)
     try:
         with file_errors(), suppress(BrokenPipeError):
-            return int(getattr(import_module("agenteval.cli.commands"), flags.command)(flags))
+            return int(getattr(import_module("agenteval.cli.commands"), flags.command.replace("-", "_"))(flags))
         return _CLOSED_PIPE
     except AgentEvalError as error:
         if error.run is not None:
