@@ -8,6 +8,7 @@ __all__ = ['HarborCollector']
 # %% ../../nbs/tasks/10_harbor_runner.ipynb #d9c249d0
 import asyncio
 import glob
+import json
 import os
 import shutil
 import subprocess
@@ -15,12 +16,15 @@ from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from ..errors import AgentEvalError, InputError
+from ..inference.candidate import origin_of
 from ..inference.collector import Collector, Plan
-from ..notices import notify
+from ..inference.resume import Learned
+from ..notices import Notes, notice, notify
 from ..pool import run_sync
 from ..records import Origin, digest
 from ..serving.launcher import log_tail
@@ -28,21 +32,21 @@ from ..serving.model import Endpoint, Model
 from ..serving.session import Session
 from ..spec import RunSpec
 from .folders import remove
-from .harbor import Trial, file_trials, read_trials
+from .harbor import FAILED_REQUESTS, Trial, file_trials, read_trials
 from .repository import folder_hash
+
+if TYPE_CHECKING:
+    from agenteval.tasks.gateway import Gateway
 
 # %% ../../nbs/tasks/10_harbor_runner.ipynb #837e6603
 _KEY = "AGENTEVAL_HARBOR_API_KEY"
 _QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
 
 
-async def _harbor(words: list[str], endpoint: Endpoint | None, host: str, log: Path) -> tuple[int, int | None]:
-    "Harbor's exit status, and how many requests the model answered."
-    from agenteval.serving.gateway import Gateway
-
+async def _harbor(words: list[str], gateway: "Gateway | None", host: str, log: Path) -> int:
+    "Harbor's exit status."
     async with AsyncExitStack() as stack:
         environment = _QUIET | dict(os.environ)
-        gateway = Gateway(endpoint) if endpoint else None
         if gateway:
             await stack.enter_async_context(gateway.listening(host))
             provider, version = ("anthropic", "") if "claude-code" in words else ("openai", "/v1")
@@ -54,21 +58,28 @@ async def _harbor(words: list[str], endpoint: Endpoint | None, host: str, log: P
             *words, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
         )
         try:
-            return await child.wait(), gateway.answered if gateway else None
+            return await child.wait()
         finally:
             if child.returncode is None:  # Harbor removes its containers when it is told to end.
                 child.terminate()
                 await child.wait()
 
 # %% ../../nbs/tasks/10_harbor_runner.ipynb #cd88b240
-def _new_job(words: list[str], jobs: Path, host: str, run_log: Path, endpoint: Endpoint | None) -> None:
-    job, log = jobs / f"job-{len(list(jobs.glob('*'))) + 1:03}", run_log.with_suffix(".harbor.log")
+def _new_job(words: list[str], jobs: Path, plan: Plan, endpoint: Endpoint | None) -> None:
+    from agenteval.tasks.gateway import Gateway
+
+    job, log = jobs / f"job-{len(list(jobs.glob('*'))) + 1:03}", plan.folder.log_path.with_suffix(".harbor.log")
     log.parent.mkdir(parents=True, exist_ok=True)
     notify("harbor_running", log=str(log))
-    status, answered = run_sync(_harbor([*words, "--jobs-dir", str(jobs), "--job-name", job.name], endpoint, host, log))
+    gateway = Gateway(endpoint, job / FAILED_REQUESTS) if endpoint else None
+    words = [*words, "--jobs-dir", str(jobs), "--job-name", job.name]
+    try:
+        status = run_sync(_harbor(words, gateway, plan.spec.harbor_host, log))
+    finally:
+        plan.learn(Learned(Notes(), list(gateway.adjustments.values()) if gateway else [], None))
     if not (trials := read_trials(job)):
         raise AgentEvalError(f"Harbor ended with status {status}, and made no trial. {log_tail(log)}")
-    if answered == 0 and any(trial.attempt.status == "scored" for trial in trials):
+    if gateway and not gateway.answered and any(trial.attempt.status == "scored" for trial in trials):
         job = job.rename(job.with_name(f"unused-{job.name}"))
         raise AgentEvalError(
             f"The model answered no request, so the rewards in {job} are not its own. An agent that runs inside its "
@@ -104,6 +115,43 @@ def _command(tasks: str | Path, agent: str, model: Model | None, trials: int) ->
     return [program, "run", *source, "--agent", agent, "--n-attempts", str(trials), "--quiet"]
 
 # %% ../../nbs/tasks/10_harbor_runner.ipynb #e864df6e
+def _context_flags(agent: str, tokens: int) -> list[str]:
+    "The flags that tell an agent how long a prompt may be. There are none if we know no way to tell it."
+    model_info = ["--ak", f"model_info={json.dumps({'max_input_tokens': tokens})}"]
+    flags = {
+        **dict.fromkeys(("computer-1", "kimi-cli", "openhands"), model_info),
+        # It summarizes when 8,000 tokens are left, which in a short context is at every step.
+        "terminus-2": [*model_info, "--ak", f"proactive_summarization_threshold={min(8000, tokens // 4)}"],
+        "claude-code": ["--ae", f"CLAUDE_CODE_MAX_CONTEXT_TOKENS={tokens}"],
+        "codex": ["--ak", f"config={json.dumps({'model_context_window': tokens})}"],
+        "goose": ["--ak", f"context_limit={tokens}"],
+        "kimi-code": ["--ae", f"KIMI_MODEL_MAX_CONTEXT_SIZE={tokens}"],
+        "mcode": ["--ak", f"context_window={tokens}"],
+        "swe-agent": ["--ak", f"max_input_tokens={tokens}"],
+    }
+    return flags.get(agent, [])
+
+# %% ../../nbs/tasks/10_harbor_runner.ipynb #f8f9d25b
+def _tell_context(agent: str, model: Model, plan: Plan) -> list[str]:
+    origin = plan.manifest.origin
+    if plan.earlier and plan.folder.has_work():
+        before = plan.earlier.origin.context_length
+        if origin.context_length not in (None, before):
+            raise InputError(
+                f"The run {plan.folder.name} was made with a context length of {before or 'unknown size'}, and it is "
+                f"now {origin.context_length}. Use another `name=`, or pass `overwrite=True`."
+            )
+        origin.context_length = before
+    if not origin.context_length:
+        origin.notices.append(notice("context_unknown", agent=agent))
+        return []
+    if (tokens := origin.context_length - (model.output_length or 0)) <= 0:
+        raise InputError(f"`output_length=` leaves no room for a prompt in {origin.context_length:,} tokens.")
+    if not (flags := _context_flags(agent, tokens)):
+        origin.notices.append(notice("context_not_told", agent=agent, tokens=tokens))
+    return flags
+
+# %% ../../nbs/tasks/10_harbor_runner.ipynb #b82d8220
 @dataclass
 class HarborCollector(Collector):
     "The trials of one of Harbor's agents on a folder of its tasks, or on a data set of its registry."
@@ -117,26 +165,33 @@ class HarborCollector(Collector):
     def __post_init__(self) -> None:
         self.path, spec = Path(self.tasks).expanduser().resolve(), self.spec
         self._command = [*_command(self.tasks, self.agent, self.model, spec.trials), "--n-concurrent"]
-        self._command += [str(spec.concurrency), *spec.harbor_args]
+        self._command += [str(spec.concurrency)]
 
     def origin(self) -> Origin:
-        origin = replace(self.model.origin() if self.model else Origin(kind="tasks", model=self.agent), kind="tasks")
+        origin = replace(origin_of(self.model) if self.model else Origin(kind="tasks", model=self.agent), kind="tasks")
         origin.settings = origin.settings | {"agent": self.agent, "harbor_args": digest(self.spec.harbor_args)}
+        if self.model:
+            origin.settings["output_length"] = self.model.output_length  # Without one, the agent chooses.
+            if self.spec.trials > 1 and not self.model.temperature:
+                origin.notices.append(notice("greedy_trials"))
         return origin
 
     def pending(self, plan: Plan) -> dict[str, str]:
         manifest, origin = plan.manifest, plan.manifest.origin
         manifest.kind, manifest.testset, manifest.testset_name = "tasks", "", self.path.name
         suite = folder_hash(self.path, [".git"]) if self.path.is_dir() else str(self.tasks)
-        self._jobs = plan.folder / "harbor" / digest([origin.model, origin.fingerprint, origin.settings, suite])
+        self._context = _tell_context(self.agent, self.model, plan) if self.model else []
+        identity = [origin.model, origin.fingerprint, origin.settings, suite, *self._context]
+        self._jobs = plan.folder / "harbor" / digest(identity)
         is_done = not self.spec.overwrite and _still_to_do(self._jobs, self.spec.trials, self.spec.limit) is None
         return {} if is_done else {"job": "job"}
 
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
         if self.spec.overwrite:
             remove(self._jobs)
-        words = [*self._command, *(_still_to_do(self._jobs, self.spec.trials, self.spec.limit) or ())]
-        _new_job(words, self._jobs, self.spec.harbor_host, plan.folder.log_path, session.endpoint)
+        remaining = _still_to_do(self._jobs, self.spec.trials, self.spec.limit) or ()
+        words = [*self._command, *self._context, *self.spec.harbor_args, *remaining]
+        _new_job(words, self._jobs, plan, session.endpoint)
         (self._jobs / "asked").write_text(str(self.spec.limit))
 
     def finish(self, plan: Plan) -> None:
