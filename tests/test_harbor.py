@@ -72,8 +72,8 @@ def test_an_agent_reaches_the_model_through_the_gateway():
     assert list(report.attempts.code_pass) == [True, False] and len(server.requests) == asked
     assert server.keys == {"sk-very-secret"} and {request["model"] for request in server.requests} == {"sft-500"}
     assert {(request["temperature"], request["top_k"]) for request in server.requests} == {(0.7, 20)}
-    logs = [path.read_text() for path in Path("out").rglob("trial.log")]
-    assert len(logs) == 2 and all("8192" in log and "fallback context limit" not in log for log in logs)
+    results = [json.loads(path.read_text()) for path in Path("out").glob("*/harbor/*/job-*/*/result.json")]
+    assert [one["config"]["agent"]["kwargs"]["model_info"] for one in results] == [{"max_input_tokens": 8192}] * 2
     assert report.attempts.cost_usd.isna().all()
     assert report["avg_prompt_tokens"] > 0 and report["avg_tool_calls"] >= 1
     assert "echo one" in ae.explore(report)._browser.page.value
