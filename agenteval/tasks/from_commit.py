@@ -60,7 +60,7 @@ def task_row(commit: Commit, spec: MakeTasksSpec) -> dict[str, Any]:
 
 
 def _tested(row: dict[str, Any], spec: MakeTasksSpec, solved: bool) -> Outcome:
-    task = pinned(Task("a commit", "(none yet)", **row), [], spec.allow_setup_network, {})
+    task = pinned(Task(row["setup_commit"][:10], "(no prompt yet)", **row), [], spec.allow_setup_network, {})
     reason = NO_SETUP
     try:
         with Workspace(task, not spec.allow_unsandboxed_commands) as space:
