@@ -23,6 +23,7 @@ SLOW = """
     test_explorer.py
     test_faults.py
     test_syntaxes.py
+    test_task_copies.py
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
     test_harbor.py

@@ -65,13 +65,33 @@ class Source(NamedTuple):
     broken: str = ""
     commit: str = ""  # The full ids of its commit and its setup_commit.
     setup_commit: str = ""
+    base: str = ""  # The name of its set-up in the cache.
+
+# %% ../../nbs/tasks/01_task.ipynb #8c653839
+class _InAttempt:
+    _workspace: Any
+
+    @property
+    def folder(self) -> Path:
+        "Inside `generate`: the attempt's own copy of the repository."
+        return Path(self._open().root)
+
+    def run(self, command: str, timeout: float = 120) -> "subprocess.CompletedProcess[str]":
+        "Inside `generate`: run a shell command in the attempt's sandbox. Its errors are in `stdout` too."
+        status, said = self._open()._shell(command, timeout)
+        return subprocess.CompletedProcess(command, 124 if status is None else status, said, "")
+
+    def _open(self) -> Any:
+        if self._workspace is None:
+            raise InputError("Only a task with files or a repo has a folder, and only while `generate` works on it.")
+        return self._workspace
 
 # %% ../../nbs/tasks/01_task.ipynb #15d2c4b2
 Tools = Sequence[Callable[..., Any]] | Callable[[], Any]
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(_InAttempt):
     """A piece of work for an agent, and how to check it. An attempt must pass all checks that its task has.
 
     Args:
@@ -87,7 +107,7 @@ class Task:
         must_not_match: Regular expressions that the final answer must not match.
         tests: Python source that is run in the task's folder after the agent is done.
         metadata: Your own labels, such as a difficulty, to slice the results by.
-        repo: A folder or git repository. Each attempt works on its own copy.
+        repo: A folder or git repository. Each attempt works on its own copy of the files that git tracks.
         commit: The commit of `repo` to start from.
         setup: A shell command that prepares the copy, such as one that installs dependencies.
         setup_commit: The commit that `setup` runs on, if not `commit`. Tasks that name the same one share a set-up.
@@ -142,21 +162,6 @@ class Task:
     @property
     def has_folder(self) -> bool:
         return self.files is not None or self.repo is not None
-
-    @property
-    def folder(self) -> Path:
-        "Inside `generate`: the attempt's own copy of the repository."
-        return Path(self._open().root)
-
-    def run(self, command: str, timeout: float = 120) -> "subprocess.CompletedProcess[str]":
-        "Inside `generate`: run a shell command in the attempt's sandbox. Its errors are in `stdout` too."
-        status, said = self._open()._shell(command, timeout)
-        return subprocess.CompletedProcess(command, 124 if status is None else status, said, "")
-
-    def _open(self) -> Any:
-        if self._workspace is None:
-            raise InputError("Only a task with files or a repo has a folder, and only while `generate` works on it.")
-        return self._workspace
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "id", str(self.id))

@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -20,7 +21,7 @@ from typing import Any, Self, TypeVar
 from ..errors import excerpt
 from ..formats.tools import load_tools
 from .folders import cleared, content, disk_use, file_diff, listing, remove, touched
-from .repository import BrokenTask, base_of, toolchains_of, write_code
+from .repository import BrokenTask, base_of, fit, toolchains_of
 from .sandbox import MAX_DISK, REPO, Sandbox, Setting
 from .task import Task
 from ..text import storable
@@ -57,39 +58,50 @@ def _glob_forms(pattern: str) -> list[str]:
     return [form for one in choices for form in (one, one.replace("**/", ""), f"*/{one}")]
 
 # %% ../../nbs/tasks/04_workspace.ipynb #83adee95
-MAX_FILE = 2**23
-
-
-class _Folder:
+class _Copy:
     def __init__(self, task: Task, confined: bool = True) -> None:
         self.task = task
-        self.base = shared = base_of(task, confined)
-        if task._source.setup_commit:
-            self.base = Path(tempfile.mkdtemp(prefix="attempt-", dir=shared.parent))
-            subprocess.run(["cp", "-al", shared / "repo", self.base], check=True)
-            for name in map(os.fsdecode, (shared / "tracked").read_bytes().split(b"\0")):
-                if not (self.base / "repo" / name).is_dir():
-                    cleared(self.base / "repo", name)
-            write_code(task, self.base / "repo")
-        self.top = Path(tempfile.mkdtemp(prefix="agenteval-")).resolve()
-        self.root = self.top / "repo"
+        shared = base_of(task, confined)
+        with ExitStack() as cleanup:
+            self.top = Path(tempfile.mkdtemp(prefix="agenteval-")).resolve()
+            self.root = self.top / "repo"
+            view = shared.parent / f"view-{self.top.name}"
+            cleanup.callback(remove, self.top)
+            cleanup.callback(remove, view)
+            self.held_back = fit(task, shared, view)
+            self.base = view if (view / "repo").exists() else shared
+            deps = view / "deps" if (view / "deps").exists() else shared / "deps"
+            self._fill()
+            self.sandbox = Sandbox(self.top, confined, Setting(deps, toolchains_of(task)))
+            self.sandbox.most_disk = disk_use(self.start) + MAX_DISK
+            self._cleanup = cleanup.pop_all()
+
+    def _fill(self) -> None:
         copied = subprocess.run(["cp", "-a", self.base / "repo", self.root], capture_output=True, text=True)
-        self.sandbox = Sandbox(self.top, confined, Setting(shared / "deps", toolchains_of(task)))
         if copied.returncode:
-            self.__exit__()
             raise BrokenTask(f"Its repository could not be copied: {excerpt(copied.stderr)}")
-        files_in_base = task.setup and not task.repo
-        self.given = {} if files_in_base else dict(task.files or {})
+        files_in_base = self.task.setup and not self.task.repo
+        self.given = {} if files_in_base else dict(self.task.files or {})
         for name, text in self.given.items():
             mode = (self.root / name).stat().st_mode if (self.root / name).is_file() else 0o644
             cleared(self.root, name).touch(mode)
-            self._write(name, text)
-        self.held_back = [] if isinstance(task.test_files, str | Path | Mapping) else list(task.test_files)
+            (self.root / name).write_bytes(text.encode(errors="surrogateescape"))
         for name in self.held_back:
             cleared(self.root, name)
         self.start = listing(self.root)
-        self.sandbox.most_disk = disk_use(self.start) + MAX_DISK
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.sandbox.close()
+        self._cleanup.close()
+
+# %% ../../nbs/tasks/04_workspace.ipynb #5313b313
+MAX_FILE = 2**23
+
+
+class _Folder(_Copy):
     def _original(self, name: str) -> bytes | None:
         if name in self.given:
             return self.given[name].encode(errors="surrogateescape")
@@ -133,15 +145,6 @@ class _Folder:
         wanted = (file for file in found if any(fnmatchcase(str(file.relative_to(base)), one) for one in patterns))
         return sorted(str(file.relative_to(self.root)) for file in wanted if file.is_file() and not file.is_symlink())
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.sandbox.close()
-        remove(self.top)
-        if self.task._source.setup_commit:
-            remove(self.base)
-
 # %% ../../nbs/tasks/04_workspace.ipynb #e0e89df8
 def _grep_flags(output_mode: str, options: Mapping[str, Any]) -> list[str]:
     flags = ["-PIH", {"content": "-n", "count": "-c"}.get(output_mode, "-l")]
@@ -153,10 +156,29 @@ def _grep_flags(output_mode: str, options: Mapping[str, Any]) -> list[str]:
     return flags + [f"{flag}{int(around[flag])}" for flag in ("-A", "-B", "-C") if around.get(flag)]
 
 # %% ../../nbs/tasks/04_workspace.ipynb #5e36cf57
+class _Commands(_Folder):
+    def _grep(self, arguments: list[str], files: list[str]) -> str:
+        # The names may be too many for one command line. Finding nothing, which is grep's status 1, is no error.
+        cleared(self.top, "tmp/.files").write_bytes(b"\0".join(map(os.fsencode, files)))
+        if not files:
+            return ""
+        search = f'xargs -0 sh -c \'grep "$@" || [ $? = 1 ]\' grep "$@" < {shlex.quote(self.sandbox.tmp)}/.files'
+        status, said = self.sandbox.run(["bash", "-c", search, "bash", *arguments])
+        if status != 0:
+            raise ValueError(said.strip() or "the search took too long")
+        return said
+
+    def _shell(self, command: str, seconds: float, given: Mapping[str, str] | None = None) -> tuple[int | None, str]:
+        if not self.sandbox.confined:
+            command = re.sub(rf"(?<![\w.]){REPO}\b", str(self.root), command)
+        status, said = self.sandbox.run(["bash", "-c", command], seconds, given)
+        return status, said.replace(str(self.root), REPO)
+
+# %% ../../nbs/tasks/04_workspace.ipynb #f92e079b
 _GREP_TYPES = {"python": "py", "rust": "rs", "markdown": "md"}
 
 
-class Workspace(_Folder):
+class Workspace(_Commands):
     "The coding tools on a temporary folder, for the length of a `with` block."
 
     @_as_in_claude_code
@@ -203,20 +225,3 @@ class Workspace(_Folder):
         if status is None:
             end = f"Stopped after {seconds:g} s"
         return "\n".join(filter(None, [said.rstrip(), self.sandbox.over or end])) or "(no output)"
-
-    def _grep(self, arguments: list[str], files: list[str]) -> str:
-        # The names may be too many for one command line. Finding nothing, which is grep's status 1, is no error.
-        cleared(self.top, "tmp/.files").write_bytes(b"\0".join(map(os.fsencode, files)))
-        if not files:
-            return ""
-        search = f'xargs -0 sh -c \'grep "$@" || [ $? = 1 ]\' grep "$@" < {shlex.quote(self.sandbox.tmp)}/.files'
-        status, said = self.sandbox.run(["bash", "-c", search, "bash", *arguments])
-        if status != 0:
-            raise ValueError(said.strip() or "the search took too long")
-        return said
-
-    def _shell(self, command: str, seconds: float, given: Mapping[str, str] | None = None) -> tuple[int | None, str]:
-        if not self.sandbox.confined:
-            command = re.sub(rf"(?<![\w.]){REPO}\b", str(self.root), command)
-        status, said = self.sandbox.run(["bash", "-c", command], seconds, given)
-        return status, said.replace(str(self.root), REPO)

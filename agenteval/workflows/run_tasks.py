@@ -28,7 +28,7 @@ from ..tasks.attempts import Generate
 from ..tasks.harness import TaskCollector
 from ..tasks.repository import prepared
 from ..tasks.sandbox import require_sandbox
-from ..tasks.suites import Suite, load_suite
+from ..tasks.suites import Suite, load_suite, suite_paths
 from ..tasks.task import Task
 from .calibrate import calibrate
 from .grading import Scoring
@@ -79,7 +79,8 @@ def ready_tasks(tasks: Suite, spec: RunSpec, output_dir: Any, build: bool = True
     if any(task.has_folder for task in listed[:built]):
         require_sandbox(confined)
     with file_errors():
-        return suite, prepared(listed, built, [tasks, output_dir], spec.allow_setup_network, confined)
+        private = [*suite_paths(tasks), output_dir]
+        return suite, prepared(listed, built, private, spec.allow_setup_network, confined, spec.overwrite)
 
 # %% ../../nbs/workflows/05_run_tasks.ipynb #01e77e6f
 def write_report(report: TaskReport) -> Path:
