@@ -372,7 +372,7 @@ def _toolchain_id(folder: str, known: dict[Any, str]) -> str:
 def _base_name(task: Task, confined: bool, known: dict[Any, str]) -> str:
     source = task._source
     code = [str(task.repo), source.setup_commit] if source.setup_commit else [source.content, bool(source.commit)]
-    made_of = [code, source.left_out, task.setup]
+    made_of: list[Any] = [code, source.left_out, task.setup]
     if task.setup:
         toolchains = [(folder, _toolchain_id(folder, known)) for folder in toolchains_of(task)]
         made_of += [task.repo is None and dict(task.files or {}), toolchains, source.network]
