@@ -255,6 +255,7 @@ class AttemptResult(Struct, kw_only=True):
     diff: str | None = None
     reward: float | None = None
     task_is_broken: bool = False
+    undone: list[str] = []  # The files whose changes were undone before the tests.
 
 # %% ../nbs/02_records.ipynb #f2af1887
 class Score(Struct):

@@ -39,6 +39,7 @@ SLOW = """
     test_ssh.py
     test_statistics.py
     test_suites.py
+    test_task_verdicts.py
     test_templates.py
     test_training_data.py
     test_training_loop.py

@@ -110,7 +110,7 @@ def test_other_languages_and_runners(repo):
         ({"setup": "echo no such package; exit 1"}, "no such package"),
         ({"test_command": "nosuchrunner test"}, "command not found"),
         ({"test_command": "pytest nowhere"}, "no test"),
-        ({"test_command": "true"}, "shows nothing"),
+        ({"test_command": "true"}, "passes untouched"),
         ({"test_files": {"tests/test_new.py": "import absent"}, "solution": {"files": {"a.py": ""}}}, "own solution"),
     ],
 )
@@ -140,7 +140,7 @@ def test_a_commit_is_copied_without_its_history(repo):
     before = folder_hash(repo)
     found = attempt("ls -A", commit="HEAD~1")
     assert not found.code_pass and found.output.split() == ["calc.py", "logo.png", "tests"]
-    assert attempt("true").code_pass and folder_hash(repo) == before
+    assert attempt("true").stop == "passes_untouched" and folder_hash(repo) == before
     git("clone", "-q", "--bare", ".", "../bare.git")
     assert attempt(FIX, repo="bare.git", commit="HEAD~1").code_pass
     with pytest.raises(ae.InputError, match="git rev-parse failed"):
@@ -149,6 +149,7 @@ def test_a_commit_is_copied_without_its_history(repo):
 
 def test_a_suite_inside_its_repository_is_hidden_and_an_edit_makes_new_attempts(repo):
     row = {"prompt": "Fix add.", "repo": ".", "test_files": ["tests"], "test_command": "python -m pytest"}
+    row["must_match"] = "calc"
     suite = save(repo / "suite.jsonl", [row | {"FAIL_TO_PASS": json.dumps(["tests/test_old.py::test_zero"])}])
 
     def run():

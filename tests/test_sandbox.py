@@ -83,10 +83,13 @@ def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces here; exit 1")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
-    task = ae.Task("t", "Fix it.", files={"calc.py": "def add(a, b): return a + b"}, tests=TESTS)
+    task = ae.Task("t", "Fix it.", files={"calc.py": "def add(a, b): return a + b"}, tests=TESTS, must_match="Done")
     with pytest.raises(ae.InputError, match=r"no namespaces here.*`allow_unsandboxed_commands=True`"):
         ae.run_task_eval([task], lambda task: pytest.fail("too late"))
-    assert ae.run_task_eval([task], lambda task: task.tests, allow_unsandboxed_commands=True)["code_pass_rate"] == 1
+    assert (
+        ae.run_task_eval([task], lambda task: task.tests or "Done", allow_unsandboxed_commands=True)["code_pass_rate"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +113,7 @@ def test_without_a_sandbox_it_refuses_unless_told(tmp_path, monkeypatch):
 def test_every_style_of_hidden_test_runs_and_says_why_it_failed(style):
     tests = "import calc, unittest\n" + style.replace("CHECK", "assert calc.add(1, 2) == 3, '不是和'")
     files = {name: {"calc.py": f"def add(a, b): return a {sign} b"} for name, sign in (("good", "+"), ("bad", "-"))}
-    tasks = [ae.Task(name, "Fix it.", files=given, tests=tests) for name, given in files.items()]
+    tasks = [ae.Task(name, "Fix it.", files=given, tests=tests, must_match="Done") for name, given in files.items()]
     attempts = ae.run_task_eval(tasks, lambda task: "Done.").attempts
     assert list(attempts.code_pass) == [True, False]
     assert "calc.add(1, 2) == 3" in (why := attempts.check_failure.iloc[1]) and why.endswith("AssertionError: 不是和")
@@ -160,11 +163,12 @@ def test_deep_folders_and_a_full_disk_touch_only_their_own_attempt():
         "full": "for n in {1..10}; do head -c 60M /dev/zero > $n; done",
         "fine": "true",
     }
-    tasks, folders = [ae.Task(name, "Go.", files={}, tests="assert True") for name in commands], []
+    tasks = [ae.Task(name, "Go.", files={}, tests="assert True", must_match="Done") for name in commands]
+    folders = []
 
     def generate(task):
         folders.append(task.folder)
-        return task.run(commands[task.id]).stdout + task.run("true").stdout
+        return task.run(commands[task.id]).stdout + task.run("echo Done").stdout
 
     attempts = ae.run_task_eval(tasks, generate).attempts
     assert list(attempts.code_pass) == [True, False, False, True] and not any(one.exists() for one in folders)
@@ -174,8 +178,8 @@ def test_deep_folders_and_a_full_disk_touch_only_their_own_attempt():
 def test_tests_that_cannot_start_fail_their_own_attempt_only():
     def generate(task):
         bash = next(tool for tool in task.tools if tool.__name__ == "Bash")
-        return bash('rmdir "$PWD"' if task.id == "gone" else "true")
+        return bash('rmdir "$PWD"' if task.id == "gone" else "touch made.py")
 
-    tasks = [ae.Task(name, "Tidy up.", files={}, tests="assert True") for name in ("gone", "fine")]
+    tasks = [ae.Task(name, "Tidy up.", files={}, tests="import made") for name in ("gone", "fine")]
     report = ae.run_task_eval(tasks, generate, allow_unsandboxed_commands=True)
     assert list(report.attempts.code_pass) == [False, True] and "FileNotFoundError" in report["warnings"][0]

@@ -255,6 +255,7 @@ _OF_AN_ATTEMPT = {
     **dict.fromkeys(("cost_usd", "known_cost_usd"), "float"),
     "diff": "str",
     "reward": "float",
+    "undone": "list",
 }
 
 

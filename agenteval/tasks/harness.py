@@ -28,7 +28,7 @@ from ..store.files import Journal, write_lines
 from ..store.testset import store_testset
 from ..store.upgrade import former_work, upgraded_attempt
 from .agent import Agent, opening
-from .attempts import Attempts, Generate, StoredAttempt, checked, work_key
+from .attempts import Attempts, Generate, StoredAttempt, checked, passes_untouched, work_key
 from .task import Task, identity_parts, pattern_checks, task_hash
 
 # %% ../../nbs/tasks/08_harness.ipynb #24d12ed4
@@ -54,6 +54,9 @@ class _Attempting(Work):
 
     async def do(self, client: Client | None, key: str, job: Any) -> StoredAttempt:
         task, trial = job
+        if await passes_untouched(task, self.confined):
+            record = StoredAttempt(key=key, task_id=task.id, trial=trial, messages=opening(task), status="error")
+            return replace(record, stop="passes_untouched", error="The task passes untouched.", task_is_broken=True)
         return await Attempts(self.generate, self.confined, client).make(task, trial, key)
 
     @cached_property
@@ -83,6 +86,12 @@ def _carried_over(journal: Journal[StoredAttempt], jobs: Jobs) -> Iterator[Store
         elif key := missing.pop(old.work, ""):
             task, trial = jobs[key]
             yield checked(task, replace(old, key=key, work=work_key(task, trial), first_key=old.first_key or old.key))
+
+# %% ../../nbs/tasks/08_harness.ipynb #af36ace5
+def _statuses(journal: Journal[StoredAttempt], jobs: Jobs) -> dict[str, str]:
+    statuses = {key: journal.status(key) for key in jobs}
+    errors = (journal.get(key) for key, status in statuses.items() if status == "error")
+    return statuses | {one.key: "passes_untouched" for one in errors if one and one.stop == "passes_untouched"}
 
 # %% ../../nbs/tasks/08_harness.ipynb #d0ee4b57
 def _trajectory(task: Task, attempt: StoredAttempt) -> Trajectory:
@@ -163,14 +172,15 @@ class TaskCollector(Collector):
         with plan.folder.journal(plan.folder.attempts_path, StoredAttempt) as journal:
             self._carried = [] if plan.fresh else list(_carried_over(journal, every))
             if not plan.fresh:
-                statuses = {key: journal.status(key) for key in every} | {one.key: one.status for one in self._carried}
+                statuses = _statuses(journal, every) | {one.key: one.status for one in self._carried}
         stored = {key for key, status in statuses.items() if status != "missing"}
         self._jobs = {key: job for key, job in every.items() if job[0].id in chosen or key in stored}
         confined = not plan.spec.allow_unsandboxed_commands
         self._work = _Attempting(self.suite, self.slots, self._jobs, self.generate, confined)
         if kept := sum(statuses.get(key) == "scored" for key in self._jobs):
             notify("work_reused", kept, run=plan.folder.name, total=len(self._jobs), what="attempts")
-        return {key: task.id for key, (task, _) in every.items() if task.id in chosen and statuses.get(key) != "scored"}
+        done = {key for key, status in statuses.items() if status in ("scored", "passes_untouched")}
+        return {key: task.id for key, (task, _) in every.items() if task.id in chosen and key not in done}
 
     def groups(self, plan: Plan) -> set[str]:
         return {task.id for task in self.tasks[: plan.spec.limit]}

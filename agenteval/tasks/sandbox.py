@@ -55,6 +55,19 @@ class Setting:
     building: bool = False
     network: bool = False
 
+
+def _limits(confined: bool, setting: Setting) -> str:
+    if setting.building:
+        return ""
+    return _PROCESS_LIMIT + _LIMITS if confined else _LIMITS
+
+
+def _environment(confined: bool, setting: Setting, tmp: str, deps: str) -> dict[str, str]:
+    system = "/usr/local/bin:/usr/bin:/bin" if confined else os.environ["PATH"]
+    path = ":".join([f"{deps}/bin", *(f"{one}/bin" for one in setting.toolchains), system])
+    own = {"PATH": path, "HOME": tmp, "CARGO_HOME": f"{deps}/cargo", "GOMODCACHE": f"{deps}/go"}
+    return (_network_settings() if setting.network else {}) | _ENVIRONMENT | own
+
 # %% ../../nbs/tasks/03_sandbox.ipynb #da135860
 def _bubblewrap(top: Path, setting: Setting) -> list[str]:
     words = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--new-session"]
@@ -93,19 +106,9 @@ class Sandbox:
         self.deps = "/deps" if confined else str(self.setting.deps)
         self._running: subprocess.Popen[bytes] | None = None
         self.most_disk = math.inf
+        self.last_output = b""
         for name in ("repo", "tmp"):
             (top / name).mkdir(exist_ok=True)
-
-    def _environment(self) -> dict[str, str]:
-        system = "/usr/local/bin:/usr/bin:/bin" if self.confined else os.environ["PATH"]
-        path = ":".join([f"{self.deps}/bin", *(f"{one}/bin" for one in self.setting.toolchains), system])
-        own = {"PATH": path, "HOME": self.tmp, "CARGO_HOME": f"{self.deps}/cargo", "GOMODCACHE": f"{self.deps}/go"}
-        return (_network_settings() if self.setting.network else {}) | _ENVIRONMENT | own
-
-    def _limits(self) -> str:
-        if self.setting.building:
-            return ""
-        return _PROCESS_LIMIT + _LIMITS if self.confined else _LIMITS
 
     def measure(self) -> None:
         "End the attempt if its folder has grown past `most_disk`."
@@ -124,9 +127,9 @@ class Sandbox:
         prefix = _bubblewrap(self.top, self.setting) if self.confined else []
         with tempfile.NamedTemporaryFile() as output:
             self._running = child = subprocess.Popen(
-                [*prefix, "bash", "-c", f'{self._limits()}exec "$@"', "bash", *command],
+                [*prefix, "bash", "-c", f'{_limits(self.confined, self.setting)}exec "$@"', "bash", *command],
                 cwd=self.top / "repo",
-                env=self._environment() | dict(variables or {}),
+                env=_environment(self.confined, self.setting, self.tmp, self.deps) | dict(variables or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -139,6 +142,8 @@ class Sandbox:
                 self.measure()
             status = child.returncode
             self._kill()
+            output.seek(0)
+            self.last_output = output.read(2**26)
             return status, _ends(output, 14_000)
 
     def _kill(self) -> None:

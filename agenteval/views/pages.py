@@ -271,6 +271,8 @@ def attempt_page(results: Run, trajectory_id: str, limit: int = 6000, blind: boo
     if attempt.code_pass is not None:
         tags.append((f"code check {'passed' if attempt.code_pass else 'failed'}", attempt.code_pass))
     lines = [attempt.expected and f"Expected: {attempt.expected[:4000]}", attempt.error]
+    if attempt.undone and not blind:
+        lines.append(f"Undone before the tests: {', '.join(attempt.undone)[:4000]}")
     failure = [_FAILURE(reason=attempt.check_failure[:4000])] if attempt.check_failure and not blind else []
     if attempt.diff is not None:
         failure.append(_DIFF(lines=shortened(attempt.diff, 8 * limit).splitlines()))

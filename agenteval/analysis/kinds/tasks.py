@@ -76,8 +76,13 @@ def _named(attempts: pd.DataFrame) -> str:
 def task_notices(attempts: pd.DataFrame, broken_tasks: int) -> Iterator[Notice]:
     "What could make a task run's numbers mislead. Broken tasks cost every run alike, and leave none incomplete."
     total, both = len(attempts), attempts.dropna(subset=["label", "code_pass"])
-    if len(failed := attempts[attempts["status"] == "error"]):
-        is_incomplete = len(failed) - broken_tasks > MOST_FAILED * (attempts["status"] != "missing").sum()
+    is_untouched = attempts["stop"].isin(["passes_untouched"])
+    if len(untouched := attempts[is_untouched]):
+        yield notice("passes_untouched", untouched["task_id"].nunique(), tasks=_named(untouched))
+    if len(failed := attempts[(attempts["status"] == "error") & ~is_untouched]):
+        is_incomplete = (
+            len(failed) + len(untouched) - broken_tasks > MOST_FAILED * (attempts["status"] != "missing").sum()
+        )
         first = excerpt(failed["error"].iloc[0])
         yield notice("attempts_failed", len(failed), blocking=is_incomplete, total=total, first=first)
     if len(crashed := attempts[attempts["stop"] == "crashed"]):
