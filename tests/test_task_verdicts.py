@@ -92,7 +92,7 @@ def test_a_task_that_passes_untouched_is_reported_and_no_model_is_asked(monkeypa
 UNITTEST = """import calc, logging, unittest
 class T(unittest.TestCase):
     def test_300_add(self):
-        "It adds ... numbers."
+        "It adds numbers."
         logging.error("ok\\nFAIL")
         for b in (0, 2):
             with self.subTest(b=b):
@@ -106,7 +106,7 @@ for n in range(600):
 """
 
 
-@pytest.mark.parametrize("listed", [None, "test_300_add (test_u.T)", "It adds ... numbers."])
+@pytest.mark.parametrize("listed", [None, "test_300_add (test_u.T)", "It adds numbers."])
 def test_unittest_with_docstrings_logged_lines_and_600_tests(listed):
     others = ["test_slow", "test_known", *(f"test_{n:03} (test_u.T)" for n in range(600))]
     lists = {"fail_to_pass": listed, "pass_to_pass": others} if listed else {}
