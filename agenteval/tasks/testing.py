@@ -160,7 +160,8 @@ def run_tests(space: Workspace, own_command: bool) -> Outcome:
     reports = f"{space.sandbox.tmp}/reports"
     cleared(space.top, "tmp")
     cleared(space.top, "tmp/reports/hidden_tests.py").write_text(task.tests, "utf-8")
-    given = {"JUNIT_DIR": reports, "PYTEST_ADDOPTS": shlex.join(["--tb=short", f"--junitxml={reports}/pytest.xml"])}
+    options = ["--tb=short", "--continue-on-collection-errors", f"--junitxml={reports}/pytest.xml"]
+    given = {"JUNIT_DIR": reports, "PYTEST_ADDOPTS": shlex.join(options)}
     if own_command:
         _restore_machinery(space)
         _add_test_files(space)
