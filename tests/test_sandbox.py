@@ -163,7 +163,9 @@ def test_deep_folders_and_a_full_disk_touch_only_their_own_attempt():
         "full": "for n in {1..10}; do head -c 60M /dev/zero > $n; done",
         "fine": "true",
     }
-    tasks = [ae.Task(name, "Go.", files={}, tests="assert True", must_match="Done") for name in commands]
+    tasks = [
+        ae.Task(name, "Go.", files={}, tests="assert True", code_check=lambda one: one.output) for name in commands
+    ]
     folders = []
 
     def generate(task):
