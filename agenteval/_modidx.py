@@ -3464,6 +3464,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                          'agenteval.tasks.sandbox._limits': ('tasks/sandbox.html#_limits', 'agenteval/tasks/sandbox.py'),
                                          'agenteval.tasks.sandbox._network_settings': ( 'tasks/sandbox.html#_network_settings',
                                                                                         'agenteval/tasks/sandbox.py'),
+                                         'agenteval.tasks.sandbox._start': ('tasks/sandbox.html#_start', 'agenteval/tasks/sandbox.py'),
                                          'agenteval.tasks.sandbox.require_sandbox': ( 'tasks/sandbox.html#require_sandbox',
                                                                                       'agenteval/tasks/sandbox.py')},
             'agenteval.tasks.suites': { 'agenteval.tasks.suites._entries': ('tasks/suites.html#_entries', 'agenteval/tasks/suites.py'),

@@ -85,6 +85,18 @@ def _bubblewrap(top: Path, setting: Setting) -> list[str]:
     words += ["--dev", "/dev", "--size", str(2**26), "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
     return [*words, "--bind", str(top / "repo"), REPO, "--chdir", REPO, "--remount-ro", "/"]
 
+# %% ../../nbs/tasks/03_sandbox.ipynb #94211ba7
+def _start(words: list[str], folder: Path, environment: dict[str, str], output: int) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        words,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,
+    )
+
 # %% ../../nbs/tasks/03_sandbox.ipynb #beb0abdf
 def _ends(file: "tempfile._TemporaryFileWrapper[bytes]", size: int) -> str:
     total = file.seek(0, os.SEEK_END)
@@ -125,16 +137,10 @@ class Sandbox:
         if self.over:
             raise ValueError(self.over)
         prefix = _bubblewrap(self.top, self.setting) if self.confined else []
+        words = [*prefix, "bash", "-c", f'{_limits(self.confined, self.setting)}exec "$@"', "bash", *command]
+        environment = _environment(self.confined, self.setting, self.tmp, self.deps) | dict(variables or {})
         with tempfile.NamedTemporaryFile() as output:
-            self._running = child = subprocess.Popen(
-                [*prefix, "bash", "-c", f'{_limits(self.confined, self.setting)}exec "$@"', "bash", *command],
-                cwd=self.top / "repo",
-                env=_environment(self.confined, self.setting, self.tmp, self.deps) | dict(variables or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+            self._running = child = _start(words, self.top / "repo", environment, output.fileno())
             deadline = time.monotonic() + seconds
             while child.returncode is None and not self.over and (left := deadline - time.monotonic()) > 0:
                 with suppress(subprocess.TimeoutExpired):
