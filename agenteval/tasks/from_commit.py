@@ -10,7 +10,7 @@ from typing import Any
 
 from ..spec import MakeTasksSpec
 from .commits import Commit, setup_commit
-from .outcomes import Outcome
+from .outcomes import Outcome, listed_failure
 from .repository import BrokenTask, pinned
 from .task import Task
 from .testing import run_tests, solve
@@ -94,4 +94,7 @@ def checked_row(commit: Commit, spec: MakeTasksSpec) -> dict[str, Any]:
     if not fixed_tests(before, after):
         raise Dropped("the change fixes no test", "")
     again = _tested(row, spec, solved=False), _tested(row, spec, solved=True)
-    return row | listed_tests([(before, after), again])
+    listed = listed_tests([(before, after), again])
+    if after.cases and (reason := listed_failure(after, listed["fail_to_pass"], listed["pass_to_pass"], lambda: after)):
+        raise Dropped("the test command fails with the change", reason)
+    return row | listed
