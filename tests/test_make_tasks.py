@@ -12,6 +12,7 @@ from agenteval.inference.scripted import ScriptedServer
 from agenteval.tasks.commits import history
 from agenteval.tasks.prompts import interface
 from agenteval.tasks.repository import folder_hash
+from agenteval.tasks.suites import load_suite
 
 
 def git(*words, repo="repo"):
@@ -88,6 +89,12 @@ def test_it_resumes_shares_a_setup_and_keeps_edits(repo, caplog):
     with pytest.raises(ae.InputError, match="work on none of the newest commits"):
         ae.make_tasks(repo, "no-such-runner", "suite.jsonl", overwrite=True)
     assert len(again) == 2
+
+
+def test_a_list_of_tests_may_be_empty():
+    row = {"prompt": "Fix it.", "files": {}, "test_command": "pytest", "fail_to_pass": ["it's"], "pass_to_pass": []}
+    [task] = load_suite([row])[1]
+    assert (task.fail_to_pass, task.pass_to_pass) == (("it's",), ())
 
 
 def test_a_flaky_commit_is_dropped(repo, monkeypatch):

@@ -55,7 +55,7 @@ def _task(row: Any, default_id: str, home: Path = Path()) -> Task:
         if isinstance(given.get(key), str):
             given[key] = home / os.path.expanduser(given[key])
     for key in ("fail_to_pass", "pass_to_pass"):  # SWE-bench stores these lists as JSON text.
-        if str(given.get(key)).startswith('["') or given.get(key) == "[]":
+        if isinstance(text := given.get(key), str) and (text.startswith('["') or text == "[]"):
             given[key] = loads(given[key].encode())
     for key in extra:
         if key in ("tools", "code_check"):
