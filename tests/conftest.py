@@ -26,6 +26,7 @@ SLOW = """
     test_task_copies.py
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
+    test_gpu_cases.py
     test_harbor.py
     test_make_tasks.py
     test_many_runs.py

@@ -57,6 +57,8 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(float(setting(model, "slow", 0)))
         answered.append(1)
         folder = adapters.get(request["model"], model)
+        with (records / "ranks.jsonl").open("a") as ranks:
+            print(json.dumps([request["messages"][0]["content"], self.headers["X-data-parallel-rank"]]), file=ranks)
         with (records / "requests.jsonl").open("a") as requests:
             print(json.dumps([folder.name, request["messages"][-1]["content"]]), file=requests)
         if (pattern := setting(folder, "fails", "")) and re.search(pattern, request["messages"][-1]["content"]):

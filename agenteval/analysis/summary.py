@@ -132,7 +132,10 @@ def series_of(summary: Summary) -> str:
     if step is None:
         return summary.model
     the_step = rf"[-_]?(?<!\d)0*{step}(?!\d)"  # The whole number, with its separator and leading zeros.
-    return re.sub(the_step, "", summary.model, count=1) or "run"
+    for before in (".*(?:checkpoint|ckpt|step|iter)", ".*?"):  # A name such as bs-20 may hold that number too.
+        if found := re.fullmatch(rf"({before}){the_step}(.*)", summary.model):
+            return found[1] + found[2] or "run"
+    return summary.model
 
 # %% ../../nbs/analysis/05_summary.ipynb #ae3cd96c
 def figure_cells(figure: Figure) -> dict[str, float | None]:

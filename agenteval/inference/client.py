@@ -47,6 +47,7 @@ class Connection:
             api_key=endpoint.key or "none",
             timeout=openai.Timeout(endpoint.timeout, connect=10),
             max_retries=0,
+            default_headers=endpoint._headers,
             http_client=http,
         )
 

@@ -20,7 +20,7 @@ from . import families, probe
 from .host import Host
 from .launcher import SERVED, Launcher, log_tail
 from .model import CONTEXT_LENGTH, Endpoint, Model
-from .vllm_args import hashed_arguments, precision
+from .vllm_args import flag_values, hashed_arguments, precision
 from ..spec import SamplingSpec, VllmSpec, documents
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #985ceade
@@ -49,11 +49,22 @@ def _facts(host: Host, path: str) -> dict[str, Any]:
     return facts
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #63226985
+def _require_fit(adapter: dict[str, Any], config: dict[str, Any]) -> None:
+    "vLLM ignores an adapter's weights if their names do not fit, and then serves the base model without a word."
+    is_nested = {"text_config", "vision_config"} <= config.keys()
+    if adapter["is_for_text_class"] and is_nested and config.get("model_type") not in ("qwen2_vl", "qwen2_5_vl"):
+        raise InputError(
+            f"The adapter {adapter['path']} has weights named model.layers.*, and its base model has them under "
+            "model.language_model.*, so vLLM would apply none of them. Merge the adapter into its base model."
+        )
+
+
 def _base_facts(host: Host, adapter: dict[str, Any]) -> dict[str, Any]:
     fault = "it names none"
     if base := adapter["base"]:
         facts = host.ask(probe.describe, base, "as base")
         if "problem" not in facts and not facts["adapter"]:
+            _require_fit(adapter, facts["config"])
             return facts
         fault = f"{base}: {facts.get('problem', 'it is an adapter too')}"
     advice = "Mend base_model_name_or_path in its adapter_config.json"
@@ -149,6 +160,21 @@ def _plan(serving: Serving, path: str) -> _Plan:
     adapter = own["path"] if own["adapter"] else None
     return _Plan(arguments, origin, config, adapter, own["tokenizer"], families.adaptations(config, template))
 
+# %% ../../nbs/serving/07_checkpoint.ipynb #48612e40
+def _on_gpus(serving: Serving, plan: _Plan, small_chunks: bool) -> tuple[list[str], int]:
+    gpus, given = serving.host.ask(probe.machine)["gpus"], flag_values(serving.vllm_args)
+    tensor, data, stages = (given.get(f"{kind}-parallel-size") for kind in ("tensor", "data", "pipeline"))
+    if not all(size is None or (type(size) is int and size > 0) for size in (tensor, data, stages)):
+        raise InputError("A parallel size in `vllm_args=` must be a whole number above 0.")
+    tensor, data = tensor or serving.tensor_parallel_size, data or serving.data_parallel_size
+    tensor, data = families.parallelism(plan.config, gpus // (stages or 1), tensor, data)
+    sizes = ["--tensor-parallel-size", str(tensor), "--data-parallel-size", str(data)]
+    if small_chunks and not gpus:
+        sizes += ["--max-num-batched-tokens", "1024"]
+    is_spread = any(name.startswith("data-parallel-") and name != "data-parallel-size" for name in given)
+    arguments = [*plan.arguments, *sizes, *families.model_arguments(plan.config), *serving.vllm_args]
+    return arguments, 1 if is_spread else data
+
 # %% ../../nbs/serving/07_checkpoint.ipynb #3bf57087
 @documents(SamplingSpec, VllmSpec)
 @dataclass(frozen=True, repr=False)
@@ -188,23 +214,18 @@ class Checkpoint(Serving):
         "The same, served so that the logits of a long prompt fit the memory."
         return replace(self, _small_chunks=True)
 
-    def _arguments(self, plan: _Plan) -> list[str]:
-        gpus = self.host.ask(probe.machine)["gpus"]
-        tensor, data = families.parallelism(plan.config, gpus, self.tensor_parallel_size, self.data_parallel_size)
-        sizes = ["--tensor-parallel-size", str(tensor), "--data-parallel-size", str(data)]
-        if self._small_chunks:  # vLLM refuses a chunk that is smaller than an image.
-            sizes += ["--max-num-batched-tokens", "4096" if "vision_config" in plan.config else "1024"]
-        return [*plan.arguments, *sizes, *self.vllm_args]
-
     @contextmanager
     def serve(self, log: Path) -> Iterator[Endpoint]:
         plan = _plan(self, str(self.path))
+        arguments, ranks = _on_gpus(self, plan, self._small_chunks)
         with ExitStack() as stack:
             launcher = self._launcher or stack.enter_context(Launcher())
-            launcher.start(self.host, self._arguments(plan), log, self.startup_timeout, plan.tokenizer)
+            launcher.start(self.host, arguments, log, self.startup_timeout, plan.tokenizer)
             try:
                 name = stack.enter_context(_adapter(launcher, plan)) if plan.adapter else SERVED
-                yield Endpoint(name, launcher.url, launcher.key, _adaptations=plan.adaptations, **self.sampling)
+                yield Endpoint(
+                    name, launcher.url, launcher.key, _adaptations=plan.adaptations, _ranks=ranks, **self.sampling
+                )
             except InputError:
                 raise
             except AgentEvalError as error:

@@ -26,8 +26,9 @@ from .host import Host, Process
 SERVED = "agenteval"
 
 
-def _order(arguments: Sequence[str], port: int, key: str) -> dict[str, object]:
+def _order(arguments: Sequence[str], port: int, key: str, timeout: float) -> dict[str, object]:
     environment = {"VLLM_API_KEY": key, "VLLM_ENFORCE_STRICT_TOOL_CALLING": "0", "PYTHONUNBUFFERED": "1"}
+    environment["VLLM_ENGINE_READY_TIMEOUT_S"] = f"{min(timeout, 10**6):.0f}"  # By itself, vLLM gives up after 600 s.
     if "--enable-lora" in arguments:
         environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
     ours = ["--host", "127.0.0.1", "--port", str(port), "--served-model-name", SERVED]
@@ -100,7 +101,7 @@ class Launcher(ExitStack):
         start = log.stat().st_size if log.exists() else 0  # What is there already is an earlier server's.
         notify("vllm_starting", model=arguments[0], log=str(log))
         own = ["--tokenizer", tokenizer_folder] if tokenizer_folder else []
-        order = _order([arguments[0], *own, *arguments[1:]], machine["port"], self.key)
+        order = _order([arguments[0], *own, *arguments[1:]], machine["port"], self.key, timeout)
         self.process = self.enter_context(host.run(order, machine["port"], log))
         self.url = f"http://127.0.0.1:{self.process.port}/v1"
         if trouble := self._wait(timeout):

@@ -8,7 +8,7 @@ __all__ = ['OUTPUT_LENGTH', 'CONTEXT_LENGTH', 'PROVIDERS', 'Model', 'Endpoint']
 # %% ../../nbs/serving/01_model.ipynb #6e586200
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -99,6 +99,8 @@ class Endpoint(EndpointSpec, Model):
     url: str = ""
     key: str | None = field(default=None, repr=False)
     _adaptations: Sequence[str] = field(default=(), kw_only=True, repr=False)
+    _ranks: int = field(default=1, kw_only=True, repr=False)
+    _headers: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,7 +136,9 @@ class Endpoint(EndpointSpec, Model):
         return self.model.rstrip("/").rpartition("/")[2]
 
     def servers(self) -> list["Endpoint"]:
-        "An endpoint for each address."
+        "An endpoint for each address, or for each copy of the model in a vLLM with data parallelism."
+        if self._ranks > 1:
+            return [replace(self, _ranks=1, _headers={"X-data-parallel-rank": str(n)}) for n in range(self._ranks)]
         return [replace(self, url=url, replicas=()) for url in (self.url, *self.replicas)]
 
     def origin(self) -> Origin:

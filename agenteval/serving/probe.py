@@ -25,7 +25,9 @@ def _json(path: Path) -> dict[str, Any]:
 
 def _weights(folder: Path) -> list[Path]:
     patterns = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
-    return sorted(path for pattern in patterns for path in folder.glob(pattern))
+    found = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    is_adapter = (folder / "adapter_config.json").exists()  # FSDP saves its own copy of an adapter, to resume from.
+    return [path for path in found if not (is_adapter and path.name.startswith("pytorch_model_fsdp"))]
 
 
 def _cut_short(path: Path) -> bool:
@@ -58,9 +60,24 @@ def _doubt(folder: Path) -> str | None:
     return None
 
 # %% ../../nbs/serving/02_probe.ipynb #db0b8d6f
+def _unmerged(folder: Path) -> str | None:
+    if any(folder.parent.glob("model_world_size_*.pt")) or any(folder.glob("model_world_size_*.pt")):
+        return "it has only training shards; merge them with verl.model_merger"
+    if shards := next((path for path in folder.glob("pytorch_model_fsdp_*") if path.is_dir()), None):
+        return (
+            f"it has only a sharded FSDP state dict; merge it with `accelerate merge-weights {shards.name} .` in that "
+            "folder, and copy the base model's config.json and tokenizer there"
+        )
+    if (folder / "zero_to_fp32.py").exists():
+        return "it has only DeepSpeed's shards; merge them with its zero_to_fp32.py"
+    return None
+
+
 def problem(folder: Path) -> str | None:
     "Why this folder cannot be served yet, if there is a reason."
     try:
+        if not _weights(folder) and (shards_only := _unmerged(folder)):
+            return shards_only
         if not (_json(folder / "config.json") or _json(folder / "adapter_config.json")):
             return "it has no config.json"
         if doubt := _doubt(folder):
@@ -68,8 +85,7 @@ def problem(folder: Path) -> str | None:
         shards = {shard for index in folder.glob("*.index.json") for shard in _json(index)["weight_map"].values()}
         names = {path.name for path in _weights(folder)}
         if not names:
-            sharded = any(folder.parent.glob("model_world_size_*.pt"))
-            return "it has only training shards; merge them with verl.model_merger" if sharded else "it has no weights"
+            return "it has no weights"
         if shards - names:
             return f"{min(shards - names)} is missing"
         if not shards and any(re.search(r"-\d+-of-\d+\.", name) for name in names):
@@ -144,6 +160,11 @@ def _base(adapter: Path) -> str:
     is_gone = not named or (os.path.isabs(named) and not os.path.isdir(named))
     return os.path.abspath(beside[0]) if is_gone and beside and adapter.name == "lora_adapter" else named
 
+# %% ../../nbs/serving/02_probe.ipynb #40f248ce
+def _names_text_layers(weights: Path) -> bool:
+    with weights.open("rb") as file:
+        return b"base_model.model.model.layers." in file.read(2**20)
+
 # %% ../../nbs/serving/02_probe.ipynb #38056189
 def _tokenizer(folder: Path) -> tuple[str, str] | None:
     "The folder of a checkpoint's own tokenizer, and a hash of its files."
@@ -191,6 +212,7 @@ def describe(path: str, as_base: str = "") -> dict[str, Any]:
         "config": _json(folder / "config.json"),
         "adapter": _json(folder / "adapter_config.json") if is_adapter else {},
         "base": _base(folder) if is_adapter else None,
+        "is_for_text_class": is_adapter and any(map(_names_text_layers, _weights(folder))),
         "tokenizer": tokenizer,
         "template": _template(Path(tokenizer[0]) if tokenizer else folder),
         "tokenizer_limit": _json(folder / "tokenizer_config.json").get("model_max_length"),

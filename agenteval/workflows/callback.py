@@ -6,6 +6,7 @@
 __all__ = ['hold', 'TrainerCallback']
 
 # %% ../../nbs/workflows/11_callback.ipynb #f5348760
+import atexit
 import os
 import queue
 import shutil
@@ -30,7 +31,9 @@ from .grading import Scoring
 from .sweep import SWEEP_SETTINGS, Sweep, Sweeper
 
 # %% ../../nbs/workflows/11_callback.ipynb #8dafbad4
-_NOT_NEEDED = shutil.ignore_patterns("optimizer*", "scheduler.pt", "rng_state*", "global_step*", "pytorch_model_fsdp*")
+_NOT_NEEDED = shutil.ignore_patterns(
+    "optimizer*", "scheduler.pt", "rng_state*", "global_step*", "pytorch_model_fsdp.bin"
+)
 
 
 def _link(source: str, target: str) -> None:
@@ -40,10 +43,9 @@ def _link(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-def hold(checkpoint: Path, holder: str) -> Path:
-    "A copy of a checkpoint that the Trainer will not delete."
-    held = checkpoint.parent / f".agenteval-{holder}" / checkpoint.name
-    shutil.rmtree(held, ignore_errors=True)
+def hold(checkpoint: Path, holder: Path) -> Path:
+    "A copy of a checkpoint in the folder `holder`, which the Trainer will not delete."
+    held = holder / uuid.uuid4().hex[:8] / checkpoint.name  # A step may be saved again while it is evaluated.
     return Path(shutil.copytree(checkpoint, held, ignore=_NOT_NEEDED, copy_function=_link))
 
 # %% ../../nbs/workflows/11_callback.ipynb #c04dcfb9
@@ -100,7 +102,7 @@ class TrainerCallback:
         self._sweeper = partial(Sweeper, data, _placed(serving, gpus), root, tasks, spec, self._done)
         self._waiting: queue.SimpleQueue[Path | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._name = uuid.uuid4().hex[:8]  # Several callbacks may hold the same checkpoint.
+        self._holder = Path()
         self._over = False
         self._current = Path()
         self.runs, self.failures = self._done.runs, self._done.failures
@@ -131,21 +133,31 @@ class TrainerCallback:
             return
         name = f"checkpoint-{state.global_step}"
         try:
-            self._waiting.put(hold(Path(args.output_dir, name).absolute(), self._name))
             if not self._thread:
+                self._holder = Path(args.output_dir, f".agenteval-{uuid.uuid4().hex[:8]}").absolute()
+                atexit.register(shutil.rmtree, self._holder, ignore_errors=True)  # In case that training raises.
                 self._over = False
                 self._thread = threading.Thread(target=self._work, name="agenteval", daemon=True)
                 self._thread.start()
+            self._waiting.put(hold(Path(args.output_dir, name).absolute(), self._holder))
         except Exception as error:
             self._failed(name, error)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if getattr(args, "world_size", 1) == 1:
+            self.wait()
+        elif self._thread:
+            # `atexit` is too late: by then Python has closed the thread pools that an evaluation needs.
+            threading._register_atexit(self.wait)  # type: ignore[attr-defined]
+
+    def wait(self) -> None:
+        "Wait until every checkpoint that was saved is evaluated."
         if self._thread:
             notify("training_over")
             self._waiting.put(None)
             self._thread.join()
             self._thread = None
-            shutil.rmtree(Path(args.output_dir, f".agenteval-{self._name}"), ignore_errors=True)
+            shutil.rmtree(self._holder, ignore_errors=True)
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if not name.startswith("on_"):

@@ -222,7 +222,9 @@ class Sweeper:
         finished = False
         try:
             run = run_pipeline(Job(folder, self.collectors(checkpoint), self.scoring, self.session, self.stopping))
-            self.done.runs.append(run)
+            self.done.failures.pop(folder.name, None)
+            if all(one.name != run.name for one in self.done.runs):  # A trainer may save one step twice.
+                self.done.runs.append(run)
             finished = not run.record.dropped
             notify("checkpoint_done", run=folder.name)
         except AgentEvalError as error:
