@@ -38,6 +38,7 @@ SLOW = """
     test_repositories.py
     test_a_step_alone_is_graded_as_in_a_run
     test_sandbox.py
+    test_set_up.py
     test_ssh.py
     test_statistics.py
     test_suites.py

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from agenteval.errors import InputError
-from agenteval.resources import DATA
+from agenteval.resources import CONFIGS, DATA
 from agenteval.tasks.sandbox import require_sandbox
 
 DEMO = DATA / "demo/testset.jsonl"
@@ -104,7 +104,10 @@ def gone(pid):
         return True
 
 
-def checkpoint(folder, weights=b"12345678", template="{{ tools }}<tool_call>", **config):
+TEMPLATE = (CONFIGS / "chatml-tools.jinja").read_text()
+
+
+def checkpoint(folder, weights=b"12345678", template=TEMPLATE, **config):
     """A folder that looks like a checkpoint. `weights` is 8 bytes, or fewer for a half-written file."""
     folder.mkdir(parents=True, exist_ok=True)
     header = json.dumps({"w": {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}}).encode()

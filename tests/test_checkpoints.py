@@ -11,7 +11,7 @@ import pytest
 from helpers import checkpoint, gone, until
 
 import agenteval as ae
-from agenteval.serving import families, probe
+from agenteval.serving import probe
 from agenteval.serving.host import GUARD, Host
 
 
@@ -166,10 +166,9 @@ def test_without_vllm_or_a_parser_it_says_what_to_do(tmp_path, five_steps, monke
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ae.InputError, match=r"pip install vllm.*`url=`"):
         ae.evaluate(five_steps, ae.Checkpoint(checkpoint(tmp_path / "model")))
-    plain = checkpoint(tmp_path / "plain", template="{{ messages }}")
+    plain = checkpoint(tmp_path / "plain", template="{{ tools }}{{ messages }}")
     with pytest.raises(ae.InputError, match="tool_call_parser="):
         ae.evaluate(five_steps, ae.Checkpoint(plain))
-    assert ae.Checkpoint(plain, tool_call_parser="hermes").origin().notices[-1].code == "template_ignores_tools"
 
 
 def test_a_missing_shard_or_tokenizer_is_unfinished(tmp_path):
@@ -179,34 +178,6 @@ def test_a_missing_shard_or_tokenizer_is_unfinished(tmp_path):
     (checkpoint(tmp_path / "checkpoint-3") / "model.safetensors.index.json").write_text(index)
     problems = [found["problem"] for found in probe.survey(str(tmp_path))]
     assert problems == [None, "it has no tokenizer yet", "model-00002-of-00002.safetensors is missing"]
-
-
-PROMPT = "{% if add_generation_prompt %}"
-
-
-@pytest.mark.parametrize(
-    ("kind", "template", "parsers"),
-    [
-        ("qwen2", "<tool_call>" + PROMPT, ("hermes", None)),
-        ("qwen3", "<tool_call><think>" + PROMPT, ("hermes", None)),
-        ("qwen3", "<tool_call>" + PROMPT + "{% if enable_thinking is false %}<think></think>", ("hermes", None)),
-        ("qwen3", "<tool_call>" + PROMPT + "<think>\n", ("hermes", "deepseek_r1")),
-        ("qwen3_moe", "<tool_call><function=f><parameter=p>" + PROMPT, ("qwen3_coder", None)),
-        ("llama", "<|start_header_id|>ipython", ("llama3_json", None)),
-        ("mistral", "[TOOL_CALLS]", ("mistral", None)),
-        ("mistral3", None, ("mistral", None)),
-        ("glm4_moe", "<tool_call><arg_key>" + PROMPT + "<think></think>", ("glm45", "glm45")),
-        ("deepseek_v3", "<｜tool▁call▁begin｜>function<｜tool▁sep｜>name\n```json", ("deepseek_v3", None)),
-        (
-            "deepseek_v3",
-            "<｜tool▁call▁begin｜>" + PROMPT + "{% if not thinking %}<think>",
-            ("deepseek_v31", "deepseek_v3"),
-        ),
-    ],
-)
-def test_families(kind, template, parsers):
-    config = {"model_type": kind}
-    assert (families.tool_parser(config, template), families.reasoning_parser(config, template)) == parsers
 
 
 def test_a_signal_during_the_guards_clean_up_leaves_no_server():

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import call, checkpoint, in_vllms_python, trajectory
+from helpers import TEMPLATE, call, checkpoint, in_vllms_python, trajectory
 
 import agenteval as ae
 
 ONE_STEP = [trajectory("t", [call("Read", path="trained")])]
-QWEN3 = "{{ tools }}<tool_call>{% if add_generation_prompt %}{% if enable_thinking is false %}<think></think>"
+QWEN3 = TEMPLATE + "{% if enable_thinking is false %}<think></think>{% endif %}"
 
 
 def after(arguments, flag):
@@ -28,7 +28,7 @@ def adapter(folder, base, weights=b"adapter!", **config):
 
 
 def test_the_real_trainers_folders(request):
-    in_vllms_python("train.py", "{{ tools }}<tool_call>")
+    in_vllms_python("train.py", TEMPLATE)
     fake_vllm = request.getfixturevalue("fake_vllm")  # Only now, since it hides the real one.
     full, lora, dora = (ae.sweep(ONE_STEP, name, name=name) for name in ("full", "lora", "dora"))
     assert len({run["origin"]["fingerprint"] for run in (*full, *lora)}) == 4

@@ -51,6 +51,9 @@ def test_the_round_trip():
         parsers = [plan.origin.settings[key] for key in ("tool_call_parser", "reasoning_parser")]
         sent = (adapted(prompt, plan.adaptations)[0].messages for _, prompt in asked)
         thinks = [name in ALWAYS_THINK or (name in MAY_THINK and number % 2) for number in range(len(asked))]
+        assert [one.code for one in plan.origin.notices if "template" in one.code] == ["template_fails"] * (
+            name == "deepseek-v3.1-original"
+        )
         families[name] = {
             "template": path.read_text(),
             "parsers": None if name in ("gpt-oss", "deepseek-v3.1-original") else parsers,

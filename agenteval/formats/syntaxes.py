@@ -132,11 +132,11 @@ def _tagged(call: str, parameter: str, text: str, properties: Properties, python
     return [(name.strip(), {key: _typed(value, schemas.get(key), python) for key, value in pairs})]
 
 
-_D = "(?:｜DSML｜)?"
+_D = "(?:｜DSML｜ ?)?"  # V4.1 has a space after the mark.
 
 
 def _dsml(section: str, text: str, properties: Properties) -> Calls:
-    call = rf'(?:<{_D}{section}>\s*)?<{_D}invoke name="([^"\n]+)">(.*)</{_D}invoke>\s*+(?:</{_D}\w+_calls>)?\Z'
+    call = rf'(?:<{_D}{section}>\s*)?<{_D}invoke name="([^"\n]+)">(.*)</{_D}invoke>\s*+(?:</{_D}\w*calls>)?\Z'
     name, inside = _match(call, text).groups()
     found = _parameters(rf'<{_D}parameter name="([^"\n]+)" string="(true|false)">(.*?)</{_D}parameter>', inside)
     return [(name, {key: value if string == "true" else loads(value.encode()) for key, string, value in found})]
@@ -191,6 +191,7 @@ SYNTAXES = (
     Syntax("deepseek_v31", _deepseek_v31),
     Syntax("deepseek_v32", partial(_dsml, "function_calls")),
     Syntax("deepseek_v4", partial(_dsml, "tool_calls")),
+    Syntax("deepseek_v41", partial(_dsml, "calls")),
     Syntax("kimi_k2", _kimi),
     Syntax("gemma4", _gemma),
     Syntax("openai", _gpt_oss),

@@ -20,14 +20,14 @@ from ..records import Message
 # %% ../../nbs/formats/03_text_calls.ipynb #81a1c200
 _WRAPPER = (
     r"<(?:\w+:)?tool_call>|<function_calls>|\[TOOL_CALLS\]|<\|python_tag\|>|<\|python_start\|>|<\|tool_call\|?>"
-    r"|<｜tool▁calls▁begin｜>|<\|tool_calls_section_begin\|>|<｜DSML｜\w+_calls>"
+    r"|<｜tool▁calls▁begin｜>|<\|tool_calls_section_begin\|>|<｜DSML｜ ?\w*calls>"
 )
-_INNER = r"<function=|<(?:｜DSML｜)?invoke name=|<｜tool▁call▁begin｜>|<\|tool_call_begin\|>"
+_INNER = r"<function=|<(?:｜DSML｜ ?)?invoke name=|<｜tool▁call▁begin｜>|<\|tool_call_begin\|>"
 _OPEN = rf"(?:{_WRAPPER})\s*(?:{_INNER})?|{_INNER}"
 _WRAPPER_END = (
-    r"</(?:\w+:)?tool_call>|</(?:｜DSML｜\w+|function)_calls>|<｜tool▁calls▁end｜>|<\|tool_calls_section_end\|>"
+    r"</(?:\w+:)?tool_call>|</(?:｜DSML｜ ?\w*|function_)calls>|<｜tool▁calls▁end｜>|<\|tool_calls_section_end\|>"
 )
-_INNER_END = r"</function>|</(?:｜DSML｜)?invoke>|<｜tool▁call▁end｜>|<\|tool_call_end\|>"
+_INNER_END = r"</function>|</(?:｜DSML｜ ?)?invoke>|<｜tool▁call▁end｜>|<\|tool_call_end\|>"
 _CLOSE = rf"(?:{_INNER_END})(?:\s*(?:{_WRAPPER_END}))?|</(?:\w+:)?tool_call>|<tool_call\|>|<\|python_end\|>"
 _TO_THE_END = (
     r"(?:<\|start\|>)?assistant(?:<\|channel\|>)?(?:commentary|analysis)? to=|<\|channel\|>\w+ to="

@@ -8,7 +8,7 @@ __all__ = ['prompts', 'consecutive', 'Replay']
 # %% ../../nbs/inference/17_replay.ipynb #2d5036b6
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -67,6 +67,7 @@ class Replay(Work):
     context: int | None = None
     function: Function | None = None
     trials: dict[str, list[int]] = field(default_factory=dict)  # Those to ask for, by step. By default, the first.
+    reads_text: bool = False  # Whether calls that the server leaves in the text will be scored.
 
     def client(self, endpoint: Endpoint) -> Client:
         return Sampler(endpoint)
@@ -99,4 +100,9 @@ class Replay(Work):
 
     def stored(self, record: Reply) -> None:
         if record.message and not self.function:
-            self._config_check.add(record.message, record.truncated)
+            self._config_check.add(record.message, record.truncated, partial(self._tools, record))
+
+    def _tools(self, reply: Reply) -> list[dict[str, Any]]:
+        "The tools whose calls it is the server's job to read."
+        trajectory = self.testset.trajectory(reply.trajectory_id)
+        return [] if self.reads_text or trajectory.text_calls else trajectory.tools

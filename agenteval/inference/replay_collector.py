@@ -13,7 +13,7 @@ from typing import ClassVar
 from msgspec.structs import replace
 
 from ..formats.dataset import Dataset
-from .candidate import candidate_origin
+from .candidate import candidate_origin, require_tool_use
 from .collector import Collector, Plan, Requests
 from .function import Function
 from .imported import Predictions, Recorded
@@ -143,8 +143,12 @@ class ReplayCollector(Collector):
             notify("work_reused", reused, run=name, total=total, what="replies")
         if not todo:
             notify("nothing_to_ask", run=name, what="reply")
+        elif any(trajectory.tools for trajectory in steps.trajectories()):
+            require_tool_use(plan.manifest.origin)
         trim, context = plan.spec.on_overflow == "trim", plan.manifest.origin.context_length
         self._work = Replay(name, plan.spec.concurrency, steps, trim, context, function, todo)
+        given = plan.spec.parse_text_calls
+        self._work.reads_text = plan.manifest.parse_text_calls if given is None else given
         return {key: groups[key] for key in todo}
 
     def groups(self, plan: Plan) -> set[str]:

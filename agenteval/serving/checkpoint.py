@@ -111,26 +111,19 @@ class _Plan(NamedTuple):
     tokenizer: Sequence[str] | None
     adaptations: tuple[str, ...]
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #fe2ff399
-def _template_notices(template: str | None) -> Iterator[Notice]:
-    if re.search(r"\+ *tool\['function'\]\['arguments'\]", template or ""):
-        yield notice("template_needs_text_arguments")
-    if families.ignores_tools(template):
-        yield notice("template_ignores_tools")
-
 # %% ../../nbs/serving/07_checkpoint.ipynb #959b16e1
 def _plan(serving: Serving, path: str) -> _Plan:
     own = _facts(serving.host, path)
     base = _base_facts(serving.host, own) if own["adapter"] else own
-    template = _template(serving, own) or base["template"]
     config = base["config"]
-    tools = serving.tool_call_parser or families.tool_parser(config, template)
-    reasoning = serving.reasoning_parser or families.reasoning_parser(config, template)
+    found = families.set_up(config, _template(serving, own) or base["template"])
+    template, tools = found.template, serving.tool_call_parser or found.parser
+    reasoning = serving.reasoning_parser or families.reasoning_parser(found)
 
     origin = Origin(kind="checkpoint", model=path, fingerprint=own["fingerprint"], training_step=training_step(path))
     origin.eval_loss = own["eval_loss"]
     origin.context_length = _context(serving, base, origin.notices)
-    origin.notices += _template_notices(template)
+    origin.notices += found.notices
     origin.settings = {"tool_call_parser": tools, "reasoning_parser": reasoning, "chat_template": digest(template)}
     origin.settings["precision"] = precision(serving.vllm_args)
     if others := hashed_arguments(serving.vllm_args, serving.host):
@@ -147,7 +140,7 @@ def _plan(serving: Serving, path: str) -> _Plan:
         arguments += _lora_arguments(own["adapter"])
         origin.fingerprint = digest([base["fingerprint"], own["fingerprint"], own["adapter"].get("lora_alpha")])
     adapter = own["path"] if own["adapter"] else None
-    return _Plan(arguments, origin, config, adapter, own["tokenizer"], families.adaptations(config, template))
+    return _Plan(arguments, origin, config, adapter, own["tokenizer"], found.adaptations)
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #3bf57087
 @documents(SamplingSpec, VllmSpec)

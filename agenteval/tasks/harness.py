@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..identity import code_hash, function_name
-from ..inference.candidate import candidate_origin
+from ..inference.candidate import candidate_origin, require_tool_use
 from ..inference.client import Client
 from ..inference.collector import Collector, Plan, Requests
 from ..inference.config_check import ConfigCheck
@@ -66,7 +66,7 @@ class _Attempting(Work):
     def stored(self, record: StoredAttempt) -> None:
         said = (message for message in record.messages if message.role == "assistant")
         for message, reply in zip(said, record.replies, strict=False):
-            self._config_check.add(message, reply.truncated)
+            self._config_check.add(message, reply.truncated, lambda: record.tools)
 
 # %% ../../nbs/tasks/08_harness.ipynb #63552cc6
 def _carried_over(journal: Journal[StoredAttempt], jobs: Jobs) -> Iterator[StoredAttempt]:
@@ -160,6 +160,7 @@ class TaskCollector(Collector):
         if not isinstance(agent, Agent):
             return Origin(kind="tasks", model=function_name(agent), fingerprint=code_hash(agent))
         origin = replace(candidate_origin(agent.model), kind="tasks")
+        require_tool_use(origin)
         origin.settings |= {"max_steps": agent.max_steps, "agent": digest([agent.system, code_hash(agent.tools)])}
         if self.trials > 1 and not agent.model.temperature:
             origin.notices.append(notice("greedy_trials"))
