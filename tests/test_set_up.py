@@ -134,3 +134,16 @@ def test_a_run_goes_on_where_the_parser_is_not_at_fault(reply, settings, score):
     with ScriptedServer(lambda request: reply) as server:
         run = replayed(server, **settings)
     assert (run.summary["steps"]["scored"], run["exact_match"]) == (20, score)
+
+
+def test_tasks_are_refused_and_stopped_alike(fake_vllm):
+    tasks = [ae.Task(f"t{number}", "Read a.py.", files={"a.py": ""}) for number in range(3)]
+    model = ae.Checkpoint(checkpoint(Path("model"), template=CONTENTS), tool_call_parser="hermes")
+    with pytest.raises(ae.InputError, match="ignores tools"):
+        ae.run_task_eval(tasks, ae.agent(model), lambda task, attempt: True)
+
+    def unparsed(request):
+        return WRITTEN.replace("Read", request["tools"][0]["function"]["name"])
+
+    with ScriptedServer(unparsed) as server, pytest.raises(ae.InputError, match="well-formed calls"):
+        ae.run_task_eval(tasks, ae.agent(ae.Endpoint("m", server.url), max_steps=4), lambda task, attempt: True)
