@@ -82,7 +82,7 @@ def test_it_resumes_shares_a_setup_and_keeps_edits(repo, caplog):
     [first] = lines(made.path)
     made.path.write_text(json.dumps(first | {"prompt": "Edited."}))
     again = ae.make_tasks(repo, COMMAND, "suite.jsonl", setup="touch built")
-    assert [task.prompt for task in again][0] == "Edited." and len(again) == 2
+    assert next(iter(again)).prompt == "Edited." and len(again) == 2
     assert again.commits.seconds[0] == made.commits.seconds[0] and caplog.text.count("Setting up") == 1
     with pytest.raises(ae.InputError, match="made with other settings"):
         ae.make_tasks(repo, "pytest", "suite.jsonl")

@@ -6,6 +6,7 @@
 __all__ = ['Family', 'set_up', 'reasoning_parser', 'context_limit', 'parallelism', 'model_arguments']
 
 # %% ../../nbs/serving/05_families.ipynb #ecf3248b
+import re
 from typing import Any
 
 import msgspec
