@@ -150,6 +150,7 @@ class Usage(Struct, omit_defaults=True, gc=False):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
     completion_share: int | None = None  # An equal share, where the server counted several samples as one.
+    cache_write_tokens: int | None = None  # The part of the prompt that was written to a provider's cache.
 
     @property
     def reply_tokens(self) -> int | None:

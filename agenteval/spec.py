@@ -67,7 +67,8 @@ def about(one: Field[Any]) -> About:
 
 def choices(one: Field[Any]) -> tuple[Any, ...]:
     "The values that a setting of a `Literal` type may have."
-    return get_args(one.type) if get_origin(one.type) is Literal else ()
+    kinds = (one.type, *get_args(one.type))
+    return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
 # %% ../nbs/01_spec.ipynb #eead966b
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +80,11 @@ class Spec:
     def __post_init__(self) -> None:
         for one in settings_of(type(self)):
             value, least, above = getattr(self, one.name), about(one).least, about(one).above
+            if value is None and one.default is None:
+                continue
             if choices(one) and value not in choices(one):
                 raise InputError(f"`{one.name}=` is {' or '.join(choices(one))}.")
-            if (least is None and above is None) or (value is None and one.default is None):
+            if least is None and above is None:
                 continue
             if not hasattr(value, "__float__"):
                 raise InputError(f"`{one.name}=` must be a number.")
@@ -193,7 +196,9 @@ class ReplaySpec(TrialSpec):
     parse_text_calls: bool | None = setting(
         None, "Read calls out of the reply's text, in any known syntax. By default, a stored run keeps its setting."
     )
-    on_overflow: Literal["skip", "trim"] = setting("skip", "Whether to skip or trim a history that is too long.")
+    on_overflow: Literal["skip", "trim"] | None = setting(
+        None, "Whether to skip or trim a history that is too long. By default trim, but a stored run keeps its setting."
+    )
 
 # %% ../nbs/01_spec.ipynb #1384f793
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -316,7 +321,8 @@ class SamplingSpec(Spec):
     timeout: float = setting(600.0, "How many seconds to wait for one reply.", "S", above=0)
     price: Sequence[float] | None = setting(
         None,
-        "Dollars per million input, output and (optionally) cached tokens. By default, a hosted model's list price.",
+        "Dollars per million input and output tokens, and optionally cache reads and cache writes. By default, a "
+        "hosted model's list price.",
         "IN,OUT",
     )
     max_model_len: int | None = setting(
@@ -331,7 +337,7 @@ class SamplingSpec(Spec):
         super().__post_init__()
         if not 0 <= self.temperature < math.inf:
             raise InputError("`temperature=` must be 0 or more.")
-        if self.price is not None and not (len(self.price) in (2, 3) and all(0 <= p < math.inf for p in self.price)):
+        if self.price is not None and not (len(self.price) in (2, 3, 4) and all(0 <= p < math.inf for p in self.price)):
             raise InputError("A price is dollars per million input and output tokens, such as 3,15.")
         if taken := {"model", "messages", "tools", "stream", "max_tokens", "temperature"} & set(self.extra_body):
             raise InputError(f"`extra_body=` cannot set {', '.join(sorted(taken))}: agenteval sets that itself.")

@@ -108,12 +108,13 @@ LONG = [trajectory("t", *([call("Read", path=f"{n}.py")] for n in range(40)))]
 
 
 def test_past_the_context_steps_are_counted_then_windowed_then_scored_whole():
-    cut, toy = forced(LONG, context=1500)
+    cut, toy = forced(LONG, options=ALONE | {"on_overflow": "skip"}, context=1500)
     fit = cut["likelihood"]["scored"]
     assert 0 < fit < 40 == fit + cut["steps"]["context_overflow"] and "did not fit" in cut["warnings"][0]
     assert forced(LONG, context=1500)[1].server.requests == []
     windowed, toy = forced(LONG, options=ALONE | {"on_overflow": "trim"}, context=1500)
     assert (windowed["steps"]["scored"], windowed["steps"]["trimmed"]) == (40, 40 - fit)
+    assert [windowed["by_history"][part]["steps"] for part in ("whole", "trimmed")] == [fit, 40 - fit]
     assert all(ids[:300] == toy.prompts[1][:300] for ids in toy.prompts[1:]) and 2 < len(toy.prompts) < 12
     whole, _ = forced(LONG)
     assert whole["steps"]["trimmed"] == 0 and whole[BITS] == windowed[BITS]  # The toy ignores the history.

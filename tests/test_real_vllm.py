@@ -20,7 +20,7 @@ def model():
 
 
 def test_a_replay_on_a_real_server(model):
-    run = ae.evaluate(ae.Dataset(DEMO, limit=2), model)
+    run = ae.evaluate(ae.Dataset(DEMO, limit=2), model, on_overflow="skip")
     steps = run.summary["steps"]
     assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
     assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")

@@ -150,7 +150,7 @@ def test_trimming_shortens_the_history_for_all_samples():
     rows = data(1, 2)
     rows[0]["messages"][2]["content"] = "word " * 4000
     with ScriptedServer(answer) as server:
-        assert sampled(server, 2, rows)["steps"]["context_overflow"] == 1
+        assert sampled(server, 2, rows, on_overflow="skip")["steps"]["context_overflow"] == 1
         run = sampled(server, 2, rows, on_overflow="trim")
     assert run.steps["trimmed"].tolist() == [False, False, True, True] and run["steps"]["trimmed"] == 1
 

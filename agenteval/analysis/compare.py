@@ -32,19 +32,33 @@ def not_compared(a: Run, b: Run, names: Iterable[str]) -> Iterator[Notice]:
     return (notice("not_compared", metrics=", ".join(names), reason=reason) for reason, names in reasons.items())
 
 
+def _trimmed_differently(a: Run, b: Run) -> bool:
+    "Did they have another context length or rule, or trim other steps, as two tokenizers do?"
+    counts = a.record.steps, b.record.steps
+    if not any(one.trimmed for one in counts):
+        return False
+    settings = {
+        (run.record.origin.context_length, bool(run.record.steps.trimmed) or run.stored.manifest.on_overflow == "trim")
+        for run in (a, b)
+    }
+    same_steps = a.record.kind == b.record.kind and a.stored.questions == b.stored.questions
+    complete = not any(one.missing or one.error for one in counts)
+    return len(settings) > 1 or (same_steps and complete and counts[0].trimmed != counts[1].trimmed)
+
+
 def pair_notices(a: Run, b: Run) -> Iterator[Notice]:
     "What else differs between two runs."
     first, second = a.stored.manifest, b.stored.manifest
     if a.stored.questions != b.stored.questions:
         yield notice("different_testsets")
     changed = [key for key, value in first.origin.settings.items() if second.origin.settings.get(key, value) != value]
-    trimmed = a.record.steps.trimmed or b.record.steps.trimmed
-    if trimmed and first.origin.context_length != second.origin.context_length:
-        changed.append("how far histories were trimmed")
     if first.trials != second.trials:
         changed.append("trials")
     if changed:
         yield notice("different_settings", settings=", ".join(changed))
+    if _trimmed_differently(a, b):
+        trimmed = ", ".join(f"{run.record.steps.trimmed:,} in {run.name}" for run in (a, b))
+        yield notice("trimmed_differently", trimmed=trimmed)
     for run in (run for run in (a, b) if run.is_copy):
         yield notice("graded_again", run=run.name)
     yield from not_compared(a, b, a.declared)

@@ -13,10 +13,10 @@ import pandas as pd
 from msgspec.structs import asdict
 
 from .baselines import baseline_notices, trivial_baseline
-from .estimates import by_step, estimate, parts
+from .estimates import by_step, estimate, has_value, parts
 from .kinds.registry import RUN_KINDS
 from .kinds.replay import GROUPS, step_counts, step_rows, step_states
-from .record import Cause, Figure, Summary, TestSetFacts
+from .record import ByHistory, Cause, Figure, PartScore, Summary, TestSetFacts
 from ..evaluator.runner import Scores
 from ..evaluator.scorer import Section, full_metrics, with_highest
 from ..inference.prices import total_cost
@@ -56,6 +56,15 @@ def _add_metric(summary: Summary, metric: Metric, table: pd.DataFrame) -> None:
     if baseline := trivial_baseline(metric, table):
         summary.baselines[metric.name] = baseline
     summary.notices += baseline_notices("this run", metric, baseline)
+
+# %% ../../nbs/analysis/05_summary.ipynb #6afa0680
+def _by_history(metric: Metric, table: pd.DataFrame, column: str) -> ByHistory:
+    def score(rows: pd.DataFrame) -> PartScore:
+        found = estimate(metric, rows)
+        return PartScore(rows.index[has_value(metric, rows)].nunique(), found.value, found.low, found.high)
+
+    trimmed = table[column].astype("boolean").fillna(False).groupby(level=0).transform("any").to_numpy(bool)
+    return ByHistory(metric.name, score(table[~trimmed]), score(table[trimmed]))
 
 # %% ../../nbs/analysis/05_summary.ipynb #098c45c6
 def failure_groups(steps: pd.DataFrame) -> list[Cause]:
@@ -117,6 +126,8 @@ def summarize(scores: Scores) -> Summary:
         for metric in sections[name].metrics:
             _add_metric(summary, metric, sections[name].rows)
     kind.summarize(summary, scores)
+    if summary.steps.trimmed and (main := next((name for name in kind.primary if name in owners), None)):
+        summary.by_history = _by_history(summary.figures()[main].metric, sections[owners[main]].rows, kind.trimmed)
     notices = merged(manifest.origin.notices, manifest.adjustments, summary.notices, contamination(scores.run))
     if manifest.dropped:
         counts = kind.counts(summary)

@@ -122,10 +122,13 @@ def read_usage(raw: Any) -> Usage | None:
     if not isinstance(raw, dict):
         return None
     details = raw.get("prompt_tokens_details")
-    cached = (details if isinstance(details, dict) else raw).get("cached_tokens", raw.get("prompt_cache_hit_tokens"))
+    details = details if isinstance(details, dict) else raw
+    cached = details.get("cached_tokens", raw.get("prompt_cache_hit_tokens"))
     written = raw.get("completion_tokens_details")
     reasoning = (written if isinstance(written, dict) else raw).get("reasoning_tokens")
-    return Usage(*map(_count, (raw.get("prompt_tokens"), raw.get("completion_tokens"), cached, reasoning)))
+    usage = Usage(*map(_count, (raw.get("prompt_tokens"), raw.get("completion_tokens"), cached, reasoning)))
+    usage.cache_write_tokens = _count(details.get("cache_write_tokens"))
+    return usage
 
 # %% ../../nbs/formats/02_messages.ipynb #1320151a
 class Call(msgspec.Struct, gc=False):

@@ -16,6 +16,8 @@ from functools import cached_property, partial
 from typing import Any, NoReturn, Self, TypeVar
 from urllib.parse import urlsplit
 
+from msgspec import Raw
+
 from ..errors import AgentEvalError, InputError, excerpt
 from ..formats.json import loads
 from ..formats.messages import read_reply, read_usage, text_of
@@ -163,7 +165,7 @@ def _with_text_calls(message: Message, prompt: Prompt) -> Message:
 def _choice_usages(choices: list[dict[str, Any]], whole: Usage) -> list[Usage]:
     usages = []
     for place, choice in enumerate(choices):
-        usage = Usage(whole.prompt_tokens, None, whole.cached_tokens)
+        usage = Usage(whole.prompt_tokens, None, whole.cached_tokens, cache_write_tokens=whole.cache_write_tokens)
         if isinstance(tokens := choice.get("token_ids"), list):
             usage.completion_tokens = len(tokens)
         elif len(choices) == 1:
@@ -193,11 +195,13 @@ def _shared_completions(answer: Any, prompt: Prompt, limit: int | None) -> dict[
     for completion in sorted(found.values(), key=lambda one: one.status != "scored")[1:]:
         if (own := completion.usage) is not None:  # What is unknown stays so.
             own.prompt_tokens, own.cached_tokens = own.prompt_tokens and 0, own.cached_tokens and 0
+            own.cache_write_tokens = own.cache_write_tokens and 0
     return found
 
 # %% ../../nbs/inference/06_client.ipynb #8cb464d8
 T = TypeVar("T")
 _PROBE_AFTER = 8  # Failures in a row.
+_PROBE_TOOL = {"name": "ok", "description": "Say ok.", "parameters": {"type": "object", "properties": {}}}
 
 
 class Client(Connection):
@@ -208,6 +212,7 @@ class Client(Connection):
         self.has_answered = False
         self._judge = judge
         self._failed_in_a_row = 0
+        self._sends_tools = False
         sampling = {"temperature": endpoint.temperature, "max_tokens": endpoint.output_length or OUTPUT_LENGTH}
         seed = {} if endpoint.seed is None else {"seed": endpoint.seed}
         self._parameters = {"model": endpoint.model, **sampling, **seed, **parameters, **endpoint.extra_body}
@@ -242,6 +247,7 @@ class Client(Connection):
         body: dict[str, Any] = parameters | {"messages": self.adapted(prompt).messages}
         if prompt.tools:
             body["tools"] = prompt.tools
+            self._sends_tools = True
         if "seed" in body:
             body["seed"] += trial
         return body
@@ -265,15 +271,24 @@ class Client(Connection):
         self._observe(prompt, answer)
         return completion
 
+    async def _probe(self, with_tool: bool) -> Failure | None:
+        tools = Raw(encode([{"type": "function", "function": _PROBE_TOOL}])) if with_tool else None
+        try:
+            await self._try(Prompt([wire("user", "Say ok.")], tools), self._parameters)
+        except Failure as failure:
+            return failure
+        self.has_answered, self._failed_in_a_row = True, 0
+        return None
+
     async def _give_up(self, failure: Failure) -> NoReturn:
         self._failed_in_a_row += 1
         lost = failure.unreachable
         if not lost and self._failed_in_a_row == _PROBE_AFTER:
-            try:
-                await self._try(Prompt([wire("user", "Say ok.")]), self._parameters)
-                self.has_answered, self._failed_in_a_row = True, 0
-            except Failure:
-                lost = True
+            with_tool = self._sends_tools and failure.status in (400, 422)
+            refusal = await self._probe(with_tool)
+            if refusal and with_tool and not await self._probe(with_tool=False):
+                raise InputError(f"The server at {self.endpoint.url} refuses every request that has tools. ({refusal})")
+            lost = refusal is not None
         if lost:
             advice = "What it did answer is stored: the same command resumes."
             raise AgentEvalError(f"The server at {self.endpoint.url} is not answering ({failure}). {advice}")

@@ -7,7 +7,8 @@ __all__ = ['Plan', 'new_manifest', 'Requests', 'Collector']
 
 # %% ../../nbs/inference/19_collector.ipynb #ee3008d0
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +32,7 @@ from ..store.folder import RunFolder
 from ..store.manifest import Manifest
 from ..store.mined import mined_batches
 from ..store.testset import Answered, StoredTestSet
+from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/inference/19_collector.ipynb #d09896d8
 @dataclass
@@ -87,15 +89,35 @@ class Requests:
     usages: list[Usage] = field(default_factory=list)
     example: str = ""
     attempts: int | None = None
+    counted: bool = False  # Were the tokens counted with the model's tokenizer?
+    steps: Counter[str] = field(default_factory=Counter)  # How many would be whole, trimmed and skipped.
+
+    def _tokens(self) -> Iterator[str]:
+        prompt = sum(one.prompt_tokens or 0 for one in self.usages)
+        reply = sum(one.completion_tokens or 0 for one in self.usages)
+        full = total_cost(self.origin, (replace(one, cached_tokens=0) for one in self.usages)).cost_usd
+        price = "cost unknown (no price)" if full is None else f"about {dollars(full)}"
+        yield f", about {prompt:,} prompt and {reply:,} reply tokens, {price}"
+        if cached := sum(one.cached_tokens or 0 for one in self.usages):
+            yield f"\n  After the prefix cache, about {prompt - cached:,} prompt tokens are computed."
+            if (cost := total_cost(self.origin, self.usages).cost_usd) and full and cost < full:
+                yield f" If the provider caches them all, the cost is about {dollars(cost)}."
+        if not self.counted:
+            yield f"\n  There is no tokenizer to count with, so this is only an estimate, at {BYTES_PER_TOKEN} bytes a token."
+
+    def _overflow(self) -> str:
+        if not (context := self.origin.context_length):
+            return "The context length is not known, so every history is taken to fit. `max_model_len=` gives it."
+        whole, trimmed, skipped = (self.steps[key] for key in ("whole", "trimmed", "skipped"))
+        return f"Steps at a context of {context:,} tokens: {whole:,} whole, {trimmed:,} trimmed, {skipped:,} skipped."
 
     def __str__(self) -> str:
         if self.attempts is not None:
             return f"{self.purpose}: {counted(self.attempts, 'attempt')} by {self.origin.model}"
-        prompt, reply = (sum(getattr(u, key) for u in self.usages) for key in ("prompt_tokens", "completion_tokens"))
-        cost = total_cost(self.origin, self.usages).cost_usd
-        head = f"{self.purpose}: {len(self.usages):,} requests to {self.origin.model}"
-        price = "cost unknown (no price)" if cost is None else f"about {dollars(cost)}"
-        return f"{head}, about {prompt:,} prompt and {reply:,} reply tokens, {price}" if self.usages else head
+        text = f"{self.purpose}: {len(self.usages):,} requests to {self.origin.model}"
+        if self.usages:
+            text += "".join(self._tokens())
+        return f"{text}\n  {self._overflow()}" if self.steps else text
 
 # %% ../../nbs/inference/19_collector.ipynb #05fcb805
 class Collector(ABC):

@@ -121,6 +121,9 @@ def fatal(failure: Failure, has_answered: bool) -> AgentEvalError | None:
         return InputError(f"refused the key. Check `key=`. ({failure})")
     if failure.kind == "tools_off":
         return InputError(f"has tool calling off, or a model without it. ({failure})")
+    if failure.kind == "tools_with_reasoning":
+        advice = 'Give `extra_body=` with {"reasoning_effort": "none"}, or use another model.'
+        return InputError(f"refuses tools while the model reasons. {advice} ({failure})")
     if failure.kind == "model" and has_answered:
         return AgentEvalError(f"no longer knows this model. Once it does, the same command resumes. ({failure})")
     if failure.kind == "model" or (failure.status in (404, 405) and not has_answered):

@@ -9,13 +9,16 @@ __all__ = ['LikelihoodCollector']
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..errors import InputError
 from ..formats.dataset import Dataset
 from .candidate import origin_of
 from .collector import Collector, Plan, Requests
-from .likelihood.forcing import IN_FLIGHT, Forced, Forcing, conversation_of
+from .counting import counter_of
+from .likelihood.forcing import IN_FLIGHT, Forced, Forcing, conversation_of, windows
 from .likelihood.server_check import check_server
-from .replay_collector import scored_steps, stored_steps
+from .replay_collector import scored_steps, stored_steps, trims
 from .resume import resume
 from ..notices import Notes, notify
 from ..records import Origin, Usage, reasoning_keys
@@ -23,20 +26,19 @@ from ..serving.checkpoint import Checkpoint
 from ..serving.model import Model
 from ..serving.session import Session
 from ..store.files import Journal
-from ..text import BYTES_PER_TOKEN
 
 # %% ../../nbs/inference/21_likelihood_collector.ipynb #cff1fe95
 def _is_done(stored: Forced | None, reasoning: str, trim: bool, context: int | None) -> bool:
     if stored is None or stored.reasoning != reasoning:
         return False
     longer = bool(context and context > stored.context)
-    might_fit = stored.status == "context_overflow" and (trim or longer or not context)
+    might_fit = stored.status == "context_overflow" and ((trim and not stored.trimmed) or longer or not context)
     return not (stored.status == "error" or might_fit or (stored.trimmed and longer))
 
 # %% ../../nbs/inference/21_likelihood_collector.ipynb #81c449c9
 def _lacking(plan: Plan, given: set[str]) -> set[str]:
     "The keys of those `given` steps that have calls, and no likelihood that still holds."
-    trim, context, wanted, lacking = plan.spec.on_overflow == "trim", plan.manifest.origin.context_length, 0, set()
+    trim, context, wanted, lacking = trims(plan), plan.manifest.origin.context_length, 0, set()
     with plan.folder.journal(plan.folder.likelihood_path, Forced) as journal:
         for steps in scored_steps(plan):
             for step, reasoning in zip(steps, reasoning_keys(steps), strict=True):
@@ -100,11 +102,24 @@ class LikelihoodCollector(Collector):
     def collect(self, plan: Plan, keys: set[str], session: Session) -> None:
         if self._work is None:
             label, at_once = f"{plan.folder.name} likelihood", min(plan.spec.concurrency, IN_FLIGHT)
-            trim = plan.spec.on_overflow == "trim"
+            trim = trims(plan)
             self._work = Forcing(label, at_once, scored_steps(plan), self._lacking, _checked(plan, session), trim)
         resume(self._work, keys, plan.folder.likelihood_path, session, plan.learn)
 
     def estimate(self, plan: Plan, keys: set[str]) -> Requests:
-        asked = (conversation_of(steps, Notes())[0] for steps in scored_steps(plan) if steps[0].trajectory.id in keys)
-        usages = [Usage(prompt.size // BYTES_PER_TOKEN, 0) for prompt in asked]
-        return Requests("likelihood, at one pass a trajectory", plan.manifest.origin, usages)
+        counter, context = counter_of(self.candidate), self.origin().context_length
+        origin = replace(plan.manifest.origin, context_length=context)
+        requests = Requests("likelihood, at one pass a trajectory", origin, counted=counter.exact)
+        for steps in (steps for steps in scored_steps(plan) if steps[0].trajectory.id in keys):
+            counter.forget()
+            prompt, turns = conversation_of(steps, Notes())
+            ends = counter.ends(prompt)
+            places = {
+                one.place: [ends[one.place - 1], ends[one.place] - 1] for one in turns if one.key in self._lacking
+            }
+            requests.steps["skipped"] += len(places)
+            for window in windows(places, ends[turns[0].place - 1], (context or ends[-1] + 1) - 1, trims(plan)):
+                requests.usages.append(Usage(window.head + window.end - window.start, 0, 0))
+                requests.steps["trimmed" if window.start > window.head else "whole"] += len(window.messages)
+                requests.steps["skipped"] -= len(window.messages)
+        return requests

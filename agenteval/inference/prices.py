@@ -17,14 +17,19 @@ def _request_cost(origin: Origin, usage: Usage | None) -> float | None:
         return None
     prompt, reply = usage.prompt_tokens, usage.reply_tokens
     cached = min(usage.cached_tokens or 0, prompt)
+    written = min(usage.cache_write_tokens or 0, prompt - cached)
     if origin.price:
         fresh_price, reply_price = origin.price[:2]
         cached_price = origin.price[2] if len(origin.price) > 2 else fresh_price
-        return ((prompt - cached) * fresh_price + cached * cached_price + reply * reply_price) / 1e6
+        written_price = origin.price[3] if len(origin.price) > 3 else fresh_price
+        prompt_cost = (prompt - cached - written) * fresh_price + cached * cached_price + written * written_price
+        return (prompt_cost + reply * reply_price) / 1e6
     import genai_prices  # slow to import, and needed only for hosted models
 
     try:
-        tokens = genai_prices.Usage(input_tokens=prompt, output_tokens=reply, cache_read_tokens=cached)
+        tokens = genai_prices.Usage(
+            input_tokens=prompt, output_tokens=reply, cache_read_tokens=cached, cache_write_tokens=written
+        )
         return float(genai_prices.calc_price(tokens, origin.model, provider_id=origin.provider).total_price)
     except LookupError:
         return None

@@ -65,6 +65,7 @@ class Manifest(Struct, kw_only=True):
     testset_name: str = ""
     suite: str | None = None
     trials: int = 1  # The samples of each step that are graded.
+    on_overflow: Literal["skip", "trim"] | None = None  # `None` if it does not apply, or was not recorded.
     versions: dict[str, str | None] = {}
     notes: list[Notice] = []  # What was changed or skipped in the data.
     adjustments: list[Notice] = []  # What was changed in the requests.

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from ..analysis.kinds.registry import RUN_KINDS
 from ..analysis.record import Summary
 from .html import View, styled
-from .text import cause_lists, cost_text, destructive_steps, sections, warnings_of
+from .text import cause_lists, cost_text, destructive_steps, history_text, sections, warnings_of
 
 # %% ../../nbs/views/03_card.ipynb #925532f7
 _CARD = View("card_card.html")
@@ -21,6 +21,7 @@ def summary_card(summary: Summary, alone: bool = True) -> Markup:
     "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
     shown: dict[str, object] = {
         "cost": cost_text(summary),
+        "by_history": history_text(summary),
         "warnings": warnings_of(summary),
         "sections": sections(summary),
     }

@@ -13,20 +13,21 @@ from pathlib import Path
 from ..evaluator.judges.judging import ModelJudge
 from ..evaluator.samples import samples
 from ..inference.collector import Requests
+from ..inference.counting import counter_of
 from ..records import Usage
 from ..store.stored import StoredRun
 from ..store.testset import Answered
-from ..text import BYTES_PER_TOKEN
 from .pipeline import Job, plan_run
 
 # %% ../../nbs/workflows/04_dry_run.ipynb #8e8e1cb2
 def _verdicts(run: StoredRun, judge: ModelJudge, coming: Iterable[Answered] | None) -> Requests:
-    requests = Requests(judge.name, judge.judge.origin)
+    counter = counter_of(judge.judge.resolved_model)
+    requests = Requests(judge.name, judge.judge.origin, counted=counter.exact)
     with run.verdicts as journal:
         for sample in filter(judge.wants, samples(run, judge.unit, coming)):
             if journal.lacking([sample.score_key(judge.judge.id)]):
                 text = f"{judge.briefing.system}\n\n{judge.case(sample).render(judge.briefing.room)[0]}"
-                requests.usages.append(Usage(len(text.encode()) // BYTES_PER_TOKEN, 200))
+                requests.usages.append(Usage(counter.text(text), 200))
                 requests.example = requests.example or text
     return requests
 
@@ -50,11 +51,10 @@ def plans_text(planned: Iterable[Requests]) -> str:
     totals: dict[tuple[str, str], Requests] = {}
     for one in planned:
         total = totals.setdefault((one.purpose, one.origin.model), Requests(one.purpose, one.origin))
-        total.usages, total.example, total.attempts = (
-            total.usages + one.usages,
-            total.example or one.example,
-            one.attempts,
-        )
+        total.usages += one.usages
+        total.steps += one.steps
+        total.example = total.example or one.example
+        total.attempts, total.counted = one.attempts, one.counted
     examples = [f"The first {one.purpose} request:\n\n{one.example}\n" for one in totals.values() if one.example]
     lines = [str(one) for one in totals.values()] or ["No request is needed."]
     text = "\n".join([*examples, "A dry run: nothing was sent or stored.", *lines])

@@ -13,7 +13,7 @@ from ..errors import InputError, counted, excerpt
 from ..formats.dataset import Dataset
 from ..formats.dedup import content_keys
 from ..formats.validity import check_calls, toolbox
-from ..inference.replay import prompts
+from ..inference.replay import prompt_room, prompts
 from ..notices import Notes, as_notices
 from ..records import Step, encode
 from ..text import BYTES_PER_TOKEN
@@ -52,9 +52,9 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
     if not histories:
         raise InputError(" ".join([f"{dataset.name} has no step to evaluate.", *map(str, as_notices(notes))]))
     related = families(outlines, notes)
-    room = max_model_len - output_length
+    room = prompt_room(max_model_len, output_length)
     lengths = [
-        f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}",
+        f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}, which a run trims",
         f"over --output_length {output_length:,}, without reasoning: {_over(replies, output_length)}",
     ]
     lines = [

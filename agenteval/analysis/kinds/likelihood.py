@@ -31,6 +31,8 @@ def likelihood_rows(steps: pd.DataFrame) -> pd.DataFrame:
 
 # %% ../../../nbs/analysis/kinds/02_likelihood.ipynb #6bff2b66
 class LikelihoodKind(RunKind):
+    trimmed = "likelihood._shortened"
+
     def summarize(self, summary: Summary, scores: Scores) -> None:
         summary.steps = msgspec.convert(summary.sections["likelihood"] | {"truncated": 0}, StepCounts)
 

@@ -196,6 +196,7 @@ class RunKind:
     primary: tuple[str, ...] = ("action_score", "tool_call_equivalent_match_rate", "likelihood.call_token_accuracy")
     headline: tuple[str, ...] = ("rule_check", "mistakes", "action", "cost", "likelihood")
     default_judge = "llm_msg"
+    trimmed = "trimmed"  # The column that says whether a step's history was trimmed.
 
     def summarize(self, summary: Summary, scores: Scores) -> None:
         "Add what this kind has to say to a summary, which has the scorers' sections already."

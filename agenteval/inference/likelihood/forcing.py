@@ -82,7 +82,9 @@ def windows(places: dict[int, list[int]], head: int, room: int, trim: bool) -> l
 # %% ../../../nbs/inference/likelihood/04_forcing.ipynb #a8c2f19a
 async def _score(prober: Prober, found: Located, keys: dict[int, str], trim: bool) -> list[Forced]:
     too_long = f"it does not fit the context of {found.context:,} tokens"
-    records = {at: Forced(key, "context_overflow", too_long, context=found.context) for at, key in keys.items()}
+    records = {
+        at: Forced(key, "context_overflow", too_long, trimmed=trim, context=found.context) for at, key in keys.items()
+    }
     opening = min(own[0] for own in found.places.values())
     for head, start, end, messages in windows({at: found.places[at] for at in keys}, opening, found.context - 1, trim):
         ids, shift = found.ids[:head] + found.ids[start:end], start - head
