@@ -21,7 +21,7 @@ from .pipeline import Job, plan_run
 
 # %% ../../nbs/workflows/04_dry_run.ipynb #8e8e1cb2
 def _verdicts(run: StoredRun, judge: ModelJudge, coming: Iterable[Answered] | None) -> Requests:
-    counter = counter_of(judge.judge.resolved_model)
+    counter = counter_of(judge.model)
     requests = Requests(judge.name, judge.judge.origin, counted=counter.exact)
     with run.verdicts as journal:
         for sample in filter(judge.wants, samples(run, judge.unit, coming)):
