@@ -21,8 +21,9 @@ HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "released_api.json").read_bytes())
 PROTOCOLS = {"__call__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__", "_repr_html_"}
 # The one default that changed on purpose, as CHANGELOG.md says: a new run trims, and a stored one keeps its rule.
-for name in ("evaluate", "dry_run"):
-    RELEASED["functions"][name]["on_overflow"] = "keyword-only = None"
+for of_function in RELEASED["functions"].values():
+    if "on_overflow" in of_function:
+        of_function["on_overflow"] = "keyword-only = None"
 for of_command in RELEASED["commands"].values():
     if "--on_overflow" in of_command:
         of_command["--on_overflow"]["default"] = None

@@ -65,7 +65,7 @@ def test_a_step_that_does_not_fit_is_counted_and_not_retried(tmp_path):
     with ScriptedServer(lambda r: too_long if r["messages"][-1]["content"] == "t 1" else "ok") as server:
         server.models = [{"id": "m", "max_model_len": 4096}]
         for _ in range(2):
-            run = ae.evaluate(data, ae.Endpoint("m", server.url))
+            run = ae.evaluate(data, ae.Endpoint("m", server.url), on_overflow="skip")
         assert list(run.steps.status) == ["scored", "context_overflow", "scored"] and len(server.requests) == 3
         server.models, server.answer = [{"id": "m", "max_model_len": 8192}], reads
         assert ae.evaluate(data, ae.Endpoint("m", server.url)).summary["steps"]["scored"] == 3
@@ -74,7 +74,8 @@ def test_a_step_that_does_not_fit_is_counted_and_not_retried(tmp_path):
 def test_the_token_count_says_what_was_cut(five_steps):
     replies = iter([("tool_calls", 16), ("length", 16), ("length", 2), ("stop", 15), ("stop", 3)])
     with ScriptedServer(lambda r: chat_response("text", *next(replies))) as server:
-        steps = ae.evaluate(five_steps, ae.Endpoint("m", server.url, output_length=16), concurrency=1).steps
+        model = ae.Endpoint("m", server.url, output_length=16)
+        steps = ae.evaluate(five_steps, model, concurrency=1, on_overflow="skip").steps
     assert list(steps.truncated) == [True, True, False, False, False] and steps.status[2] == "context_overflow"
 
 

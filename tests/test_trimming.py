@@ -12,7 +12,7 @@ from helpers import TOOLS, call, checkpoint, says, shared
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import agenteval as ae
-from agenteval.inference.scripted import Response, ScriptedServer
+from agenteval.inference.scripted import Response, ScriptedServer, chat_response
 
 
 def conversation(steps=120):
@@ -102,6 +102,12 @@ def test_a_step_that_trimming_cannot_save_is_not_asked_again():
         asked = len(server.requests)
         ae.evaluate([row], ae.Endpoint("ckpt", server.url))
     assert len(server.requests) == asked > 0 and (run["steps"]["context_overflow"], run["steps"]["trimmed"]) == (2, 0)
+
+
+def test_a_server_with_a_reply_limit_of_its_own_is_not_paid_for_every_rung():
+    with ScriptedServer(lambda request: chat_response("I wi", "length", 100)) as server:
+        run = ae.evaluate(ae.Dataset(conversation(60), steps="last"), ae.Endpoint("ckpt", server.url))
+    assert run["steps"]["context_overflow"] == 1 and len(server.requests) == 2
 
 
 def test_the_summary_scores_whole_and_trimmed_steps_apart():

@@ -8,23 +8,26 @@ __all__ = ['TokenCounter', 'counter_of']
 # %% ../../nbs/inference/16_counting.ipynb #3f6c397c
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from jinja2 import TemplateError
 from msgspec import Raw
 
 from ..errors import InputError
-from ..formats.messages import read_call
+from ..formats.messages import make_call, read_call
 from .history import Prompt
 from .trimming import role_of
 from ..records import Message
-from ..serving import probe
-from ..serving.checkpoint import Checkpoint
+from ..serving import families, probe
+from ..serving.checkpoint import Checkpoint, chosen_template
+from ..serving.host import Host
 from ..serving.model import Model
+from ..serving.templates import render
 from ..text import BYTES_PER_TOKEN, storable
 
 # %% ../../nbs/inference/16_counting.ipynb #91c642de
@@ -35,6 +38,21 @@ def _shown(content: str, calls: list[Any]) -> str:
     written = (f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in map(read_call, calls))
     return "\n".join([content, *written])
 
+# %% ../../nbs/inference/16_counting.ipynb #c35e0e7b
+_USER = {"role": "user", "content": "Go on."}
+
+
+def _around_call(template: str, count: Callable[[str], int]) -> int:
+    "The tokens that this template adds to one call and its result."
+    call = make_call("Read", {"path": "a.py", "limit": 20}, "call00000")
+    as_given = call | {"function": {"name": "Read", "arguments": read_call(call).arguments}}
+    exchange = [
+        {"role": "assistant", "content": "", "tool_calls": [as_given]},
+        {"role": "tool", "tool_call_id": "call00000", "content": "ok"},
+    ]
+    once, twice = (count(render(template, [_USER, *exchange * times])) for times in (1, 2))
+    return twice - once - count(_shown("ok", [call])) - 2 * _AROUND_MESSAGE
+
 # %% ../../nbs/inference/16_counting.ipynb #edf15745
 _BLOCK = 16
 
@@ -44,13 +62,15 @@ class _Piece(NamedTuple):
     tokens: int
 
 
-class TokenCounter:
+class _Measurer:
     "Counts with a `tokenizers.Tokenizer`, or estimates from bytes without one."
 
-    def __init__(self, tokenizer: Any = None) -> None:
+    def __init__(self, tokenizer: Any = None, template: str | None = None) -> None:
         self._tokenizer, self.exact = tokenizer, tokenizer is not None
-        self._known: dict[int, tuple[Raw, list[_Piece]]] = {}  # By `id`. Holding the message keeps that unique.
-        self._prefixes: set[int] = set()
+        self._template, self._around_call = template, _AROUND_CALL
+        if template:
+            with suppress(TemplateError):  # The run itself says what is wrong with a template.
+                self._around_call = _around_call(template, self.text)
 
     def text(self, text: str) -> int:
         "The tokens of a text. A long one is counted on eight samples."
@@ -61,19 +81,34 @@ class TokenCounter:
         return round(len(tokens) * len(text) / len(sample))
 
     def reply(self, message: Message) -> int:
-        return self.text(_shown(message.content, message.tool_calls)) + _AROUND_CALL * len(message.tool_calls)
+        return self.text(_shown(message.content, message.tool_calls)) + self._around_call * len(message.tool_calls)
+
+    def _tools(self, tools: list[Any]) -> int:
+        if self._template:
+            with suppress(TemplateError):
+                return self.text(render(self._template, [_USER], tools=tools)) - 2 * _AROUND_MESSAGE
+        return self.text(json.dumps(tools, ensure_ascii=False)) + _AROUND_TOOLS
 
     def _measured(self, raw: Raw) -> Iterator[_Piece]:
         fields = msgspec.json.decode(raw)
         if isinstance(fields, list):
-            yield _Piece(hash(bytes(raw)), self.text(json.dumps(fields, ensure_ascii=False)) + _AROUND_TOOLS)
+            yield _Piece(hash(bytes(raw)), self._tools(fields))
         elif fields["role"] == "system":
             parts = (fields["content"][at : at + 1000] for at in range(0, len(fields["content"]) or 1, 1000))
             yield from (_Piece(hash(part), self.text(part)) for part in parts)
         else:
             calls = fields.get("tool_calls", [])
             text = _shown(fields.get("reasoning", "") + fields["content"], calls)
-            yield _Piece(hash(text), self.text(text) + _AROUND_MESSAGE + _AROUND_CALL * len(calls))
+            yield _Piece(hash(text), self.text(text) + _AROUND_MESSAGE + self._around_call * len(calls))
+
+# %% ../../nbs/inference/16_counting.ipynb #96bf313f
+class TokenCounter(_Measurer):
+    "Counts prompts, and knows which of their prefixes it has seen."
+
+    def __init__(self, tokenizer: Any = None, template: str | None = None) -> None:
+        super().__init__(tokenizer, template)
+        self._known: dict[int, tuple[Raw, list[_Piece]]] = {}  # By `id`. Holding the message keeps that unique.
+        self._prefixes: set[int] = set()
 
     def _of(self, raw: Raw) -> list[_Piece]:
         if id(raw) not in self._known:
@@ -107,14 +142,9 @@ class TokenCounter:
         return cached // _BLOCK * _BLOCK
 
 # %% ../../nbs/inference/16_counting.ipynb #ee80152e
-def _tokenizer_json(checkpoint: Checkpoint) -> str | None:
-    ask = checkpoint.host.ask
-    facts = ask(probe.describe, str(checkpoint.path))
-    if facts["adapter"] and not facts["tokenizer"]:
-        facts = ask(probe.describe, facts["base"], "as base")
-    place = facts["tokenizer"][0] if facts["tokenizer"] else facts["path"]
+def _tokenizer_json(host: Host, place: str) -> str | None:
     if os.path.isabs(place):
-        return ask(probe.read_text, f"{place}/tokenizer.json")
+        return host.ask(probe.read_text, f"{place}/tokenizer.json")
     from huggingface_hub import errors, hf_hub_download
 
     with suppress(errors.EntryNotFoundError):
@@ -124,7 +154,11 @@ def _tokenizer_json(checkpoint: Checkpoint) -> str | None:
 
 def counter_of(model: Model) -> TokenCounter:
     "A counter with this model's tokenizer, if it is a checkpoint that has one."
-    if not isinstance(model, Checkpoint) or not (text := _tokenizer_json(model)):
+    if not isinstance(model, Checkpoint):
+        return TokenCounter()
+    own = model.host.ask(probe.describe, str(model.path))
+    base = model.host.ask(probe.describe, own["base"], "as base") if own["adapter"] else own
+    if not (text := _tokenizer_json(model.host, own["tokenizer"][0] if own["tokenizer"] else base["path"])):
         return TokenCounter()
     from tokenizers import Tokenizer
 
@@ -134,4 +168,6 @@ def counter_of(model: Model) -> TokenCounter:
         raise InputError(f"The tokenizer.json of {model.path} cannot be read: {error}") from None
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    return TokenCounter(tokenizer)
+    return TokenCounter(
+        tokenizer, families.set_up(base["config"], chosen_template(model, own) or base["template"]).template
+    )

@@ -41,11 +41,17 @@ def prompt_room(context: int | None, output_length: int | None) -> int:
     return context - min(output_length or OUTPUT_LENGTH, context // 2)
 
 # %% ../../nbs/inference/17_replay.ipynb #93924331
+def _cut_at(completions: list[Completion]) -> int:
+    cut = (one.usage for one in completions if one.status == "context_overflow")
+    return max((usage.reply_tokens or 0 for usage in cut if usage), default=0)
+
+
 async def _trimmed(
     client: Sampler, prompt: Prompt, trials: range, trimmer: Trimmer, context: int | None
 ) -> list[Completion]:
     room = prompt_room(context, client.endpoint.output_length)
     completions = [Completion(status="context_overflow", error="its tools and request alone do not fit")] * len(trials)
+    reached = 0  # The tokens of the longest reply that was cut short so far.
     for shorter in trimmer.ladder(prompt, room, known=bool(context)):
         completions = await client.sample(shorter, trials)
         for completion in completions:
@@ -53,6 +59,10 @@ async def _trimmed(
         used = max((one.usage and one.usage.prompt_tokens) or 0 for one in completions)
         if all(one.status != "context_overflow" for one in completions) and not (context and used > room):
             break
+        if cut_at := _cut_at(completions):
+            if cut_at <= reached:
+                break
+            reached = cut_at
     for completion in completions:
         completion.trimmed |= completion.status == "context_overflow"
     return completions
