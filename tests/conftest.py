@@ -22,6 +22,7 @@ SLOW = """
     test_docs.py
     test_explorer.py
     test_faults.py
+    test_trimming.py
     test_syntaxes.py
     test_task_copies.py
     test_format_v1_e03aa56.py

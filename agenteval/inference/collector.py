@@ -103,7 +103,7 @@ class Requests:
             if (cost := total_cost(self.origin, self.usages).cost_usd) and full and cost < full:
                 yield f" If the provider caches them all, the cost is about {dollars(cost)}."
         if not self.counted:
-            yield f"\n  There is no tokenizer to count with, so this is only an estimate, at {BYTES_PER_TOKEN} bytes a token."
+            yield f"\n  There is no tokenizer, so this is only an estimate, at {BYTES_PER_TOKEN} bytes a token."
 
     def _overflow(self) -> str:
         if not (context := self.origin.context_length):
