@@ -45,7 +45,7 @@ def cache():
         data = [row | {"tools": TOOLS} for row in workload.read(testset)]
         with ae.serve(model, folder / "vllm.log") as server:
             started = time.perf_counter()
-            steps = ae.evaluate(data, server, folder, concurrency=IN_FLIGHT).steps
+            steps = ae.evaluate(data, server, folder, concurrency=IN_FLIGHT, on_overflow="skip").steps
             ours = time.perf_counter() - started
         with model.serve(folder / "vllm.log") as endpoint:
             started = time.perf_counter()
