@@ -46,7 +46,7 @@ def _around_call(template: str, count: Callable[[str], int]) -> int:
     "The tokens that this template adds to one call and its result."
     call = make_call("Read", {"path": "a.py", "limit": 20}, "call00000")
     as_given = call | {"function": {"name": "Read", "arguments": read_call(call).arguments}}
-    exchange = [
+    exchange: list[dict[str, Any]] = [
         {"role": "assistant", "content": "", "tool_calls": [as_given]},
         {"role": "tool", "tool_call_id": "call00000", "content": "ok"},
     ]
@@ -152,7 +152,7 @@ def _tokenizer_json(host: Host, place: str) -> str | None:
     return None
 
 
-def counter_of(model: Model) -> TokenCounter:
+def counter_of(model: Model | None) -> TokenCounter:
     "A counter with this model's tokenizer, if it is a checkpoint that has one."
     if not isinstance(model, Checkpoint):
         return TokenCounter()
