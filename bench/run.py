@@ -1,7 +1,7 @@
 """Measure agenteval beside its peers and floors, and print the table of the docs' Figures page.
 
 Usage: run.py [PART ...], by the names in `main` (default: all).
-The peers get their own environments under build/bench. The last two need `vllm` on the PATH.
+The peers get their own environments under build/bench. The last three need `vllm` on the PATH.
 """
 
 import json
@@ -20,6 +20,7 @@ from itertools import accumulate
 import workload
 from cache import cache
 from likelihood import likelihood
+from sweep import sweep
 
 import agenteval as ae
 from agenteval.cli.main import main as command_line
@@ -334,6 +335,7 @@ def main():
         imports,
         cache,
         likelihood,
+        sweep,
     ]
     print("| work | measured | result | target | met |\n| --- | --- | --- | --- | --- |")
     for part in (part for part in parts if part.__name__ in sys.argv[1:] or not sys.argv[1:]):

@@ -35,6 +35,7 @@ SLOW = """
     test_ray.py
     test_real_likelihood.py
     test_real_vllm.py
+    test_reload.py
     test_repositories.py
     test_a_step_alone_is_graded_as_in_a_run
     test_sandbox.py

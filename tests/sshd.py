@@ -15,7 +15,7 @@ from agenteval.serving.probe import machine
 
 
 @contextmanager
-def sshd(folder):
+def sshd(folder, config=""):
     wrapper = glob.glob("/usr/lib/*/libnss_wrapper.so")
     need(wrapper, "needs libnss-wrapper")
     home, port, password = folder / "remote-home", machine()["port"], secrets.token_hex(12)
@@ -32,6 +32,7 @@ def sshd(folder):
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\n"
         "UsePAM no\nStrictModes no\nPermitRootLogin yes\nPasswordAuthentication yes\nPidFile none\n"
+        f"{config}\n"
     )
     users = {"LD_PRELOAD": wrapper[0], "NSS_WRAPPER_PASSWD": str(folder / "passwd"), "NSS_WRAPPER_GROUP": "/etc/group"}
     with (folder / "sshd.log").open("w") as log:

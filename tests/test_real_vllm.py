@@ -1,7 +1,11 @@
 """A real vLLM with SmolLM2-135M. This tests the plumbing, and nothing about a model's quality."""
 
 import os
+import runpy
+import shutil
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import DEMO, need, program
@@ -37,3 +41,18 @@ def test_both_judges_on_a_real_server(model):
 def test_an_agent_on_a_real_server(model):
     report = ae.run_task_eval("aml", ae.agent(replace(model, max_model_len=2048), max_steps=2), limit=2)
     assert report["scored"] == 2 and report["avg_prompt_tokens"] > 100
+
+
+def test_reloaded_weights_score_as_on_a_fresh_start(model):
+    """The third checkpoint has the weights of the first. Each is deleted, as a Trainer may do."""
+    bench = runpy.run_path(str(Path(__file__).parents[1] / "bench/sweep.py"))
+    bench["write_checkpoints"](Path("sft"), 2, tied=False)
+    shutil.copytree("sft/checkpoint-1", "sft/checkpoint-3")
+    callback = ae.TrainerCallback(bench["testset"](), "out", gpus=[], serving=model, **bench["WORK"])
+    arguments = SimpleNamespace(output_dir="sft")
+    for step in (1, 2, 3):
+        callback.on_save(arguments, state := SimpleNamespace(is_world_process_zero=True, global_step=step), None)
+        shutil.rmtree(f"sft/checkpoint-{step}")
+    callback.on_train_end(arguments, state, None)
+    first, second, third = bench["results"](callback.runs)
+    assert first == third != second and not Path("out/logs/checkpoint-3.log").exists()

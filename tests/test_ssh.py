@@ -16,10 +16,10 @@ AWKWARD = 'my "runs" it\'s $(touch oops) 模型'
 
 
 @pytest.fixture
-def remote(tmp_path, monkeypatch, fake_vllm, five_steps):
+def remote(request, tmp_path, monkeypatch, fake_vllm, five_steps):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    with sshd(tmp_path / "server") as server:
+    with sshd(tmp_path / "server", getattr(request, "param", "")) as server:
         (server.home / ".bashrc").write_text("echo Welcome\n")
         (environment := server.home / "micromamba/envs" / AWKWARD).mkdir(parents=True)
         (environment / "bin").symlink_to(fake_vllm.folder)
@@ -61,6 +61,16 @@ def test_a_sweep_by_key_and_ssh_config(remote, cli):
     assert ae.load_run("out")["likelihood"]["scored"] == 5
     missing = cli(*remote.words, *login, "--conda_env", "nowhere")
     assert missing.status == 2 and "--conda_env nowhere was not found" in missing.err
+
+
+@pytest.mark.parametrize(("remote", "starts"), [("", 2), ("AllowStreamLocalForwarding no", 3)], indirect=["remote"])
+def test_weights_are_reloaded_if_sockets_are_forwarded(remote, cli, fake_vllm, starts):
+    for step in (6, 7):
+        (checkpoint(remote.model.with_name(f"checkpoint-{step}")) / "skill").write_text(f"0.{step}")
+    done = cli(*remote.command, "--checkpoints", "all")
+    assert done.status == 0 and len(fake_vllm.starts()) == starts
+    assert ("does not forward Unix sockets" in done.err) == (starts == 3)
+    assert [name for name, _ in fake_vllm.requests()] == [f"checkpoint-{step}" for step in (5, 6, 7) for _ in range(5)]
 
 
 @pytest.mark.parametrize("fault", ["dropped", "killed", "silent"])

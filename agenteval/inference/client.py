@@ -40,7 +40,9 @@ class Connection:
         import openai
 
         local = urlsplit(endpoint.url).hostname in ("127.0.0.1", "localhost", "::1")
-        http = openai.DefaultAioHttpClient(trust_env=not local, limits=httpx2.Limits(keepalive_expiry=4))
+        limits = httpx2.Limits(keepalive_expiry=4)
+        transport = httpx2.AsyncHTTPTransport(uds=endpoint._socket, limits=limits) if endpoint._socket else None
+        http = openai.DefaultAioHttpClient(trust_env=not local, limits=limits, transport=transport)
         self.endpoint = endpoint
         self._api = openai.AsyncOpenAI(
             base_url=endpoint.url,
@@ -75,9 +77,11 @@ class Connection:
             raise self.failure(error.body, error.status_code, body, retry_after=wait) from None
         except (openai.APIError, aiohttp.ClientError, httpx2.HTTPError) as error:
             cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError):
+            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError | httpx2.ConnectError):
                 cause = cause.__cause__
-            down = isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            down = isinstance(
+                cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError | httpx2.ConnectError
+            )
             raise self.failure(f"{type(cause).__name__}: {cause}", unreachable=down) from None
         try:
             parsed = loads(answer)

@@ -20,6 +20,7 @@ from . import families, probe
 from .host import Host
 from .launcher import SERVED, Launcher, log_tail
 from .model import CONTEXT_LENGTH, Endpoint, Model
+from .reloader import Reloader
 from .vllm_args import hashed_arguments, precision
 from ..spec import SamplingSpec, VllmSpec, documents
 
@@ -201,10 +202,20 @@ class Checkpoint(Serving):
         plan = _plan(self, str(self.path))
         with ExitStack() as stack:
             launcher = self._launcher or stack.enter_context(Launcher())
-            launcher.start(self.host, self._arguments(plan), log, self.startup_timeout, plan.tokenizer)
+            if isinstance(launcher, Reloader) and not plan.adapter:
+                stack.enter_context(launcher.loaded(self.host, self._arguments(plan), log, self.startup_timeout))
+            else:
+                launcher.start(self.host, self._arguments(plan), log, self.startup_timeout, plan.tokenizer)
             try:
                 name = stack.enter_context(_adapter(launcher, plan)) if plan.adapter else SERVED
-                yield Endpoint(name, launcher.url, launcher.key, _adaptations=plan.adaptations, **self.sampling)
+                yield Endpoint(
+                    name,
+                    launcher.url,
+                    launcher.key,
+                    _socket=launcher.socket,
+                    _adaptations=plan.adaptations,
+                    **self.sampling,
+                )
             except InputError:
                 raise
             except AgentEvalError as error:
@@ -217,13 +228,13 @@ def _adapter(launcher: Launcher, plan: _Plan) -> Iterator[str]:
     name = f"adapter-{plan.origin.fingerprint}"
     try:
         try:
-            launcher.request("/load_lora_adapter", {"lora_name": name, "lora_path": str(plan.adapter)})
+            launcher.request("/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(plan.adapter)})
         except OSError as error:
             raise AgentEvalError(f"vLLM did not load the adapter {plan.adapter}: {error}") from None
         yield name
     finally:
         with suppress(OSError):
-            launcher.request("/unload_lora_adapter", {"lora_name": name}, timeout=30)
+            launcher.request("/v1/unload_lora_adapter", {"lora_name": name}, timeout=30)
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #ac388c27
 class Server(Checkpoint, AbstractContextManager["Server"]):

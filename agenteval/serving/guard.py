@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,6 +34,8 @@ def guard() -> None:
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
+    if folder := os.path.dirname(order.get("socket", "")):
+        os.mkdir(folder, 0o700)
     environment = {**os.environ, **order["environment"]}
     child = subprocess.Popen(
         order["command"], env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT, start_new_session=True
@@ -46,4 +49,6 @@ def guard() -> None:
                 heard = time.monotonic()
     finally:
         _end_group(child)
+        if folder:
+            shutil.rmtree(folder)
     sys.exit(child.returncode)

@@ -9,29 +9,31 @@ __all__ = ['SERVED', 'log_tail', 'Launcher']
 import json
 import re
 import secrets
+import socket
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Sequence
-from contextlib import ExitStack
-from http.client import HTTPException
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from ..errors import AgentEvalError, InputError, excerpt
 from ..notices import notify
 from . import probe
-from .host import Host, Process
+from .host import Host, Process, socket_path
 
 # %% ../../nbs/serving/06_launcher.ipynb #dc66a828
 SERVED = "agenteval"
 
 
-def _order(arguments: Sequence[str], port: int, key: str) -> dict[str, object]:
+def _order(arguments: Sequence[str], address: int | str, key: str) -> dict[str, object]:
     environment = {"VLLM_API_KEY": key, "VLLM_ENFORCE_STRICT_TOOL_CALLING": "0", "PYTHONUNBUFFERED": "1"}
     if "--enable-lora" in arguments:
         environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
-    ours = ["--host", "127.0.0.1", "--port", str(port), "--served-model-name", SERVED]
-    return {"command": ["vllm", "serve", *arguments, *ours], "environment": environment}
+    command = ["vllm", "serve", *arguments, "--served-model-name", SERVED]
+    environment["VLLM_SERVER_DEV_MODE"] = "1" if isinstance(address, str) else "0"
+    if isinstance(address, str):
+        return {"command": [*command, "--uds", address], "environment": environment, "socket": address}
+    return {"command": [*command, "--host", "127.0.0.1", "--port", str(address)], "environment": environment}
 
 # %% ../../nbs/serving/06_launcher.ipynb #d19016fb
 def log_tail(log: Path, start: int = 0) -> str:
@@ -44,34 +46,47 @@ def log_tail(log: Path, start: int = 0) -> str:
     shown = [cause, "…", *end] if cause else end
     return "\n".join([f"The end of {log}:", *(f"  {line}" for line in shown)])
 
+# %% ../../nbs/serving/06_launcher.ipynb #934d29d0
+def _request(address: int | str, key: str, route: str, body: object, timeout: float) -> bytes:
+    headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
+    with closing(HTTPConnection("localhost")) as connection:
+        connection.sock = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
+        connection.sock.settimeout(timeout)
+        connection.sock.connect(address if isinstance(address, str) else ("127.0.0.1", address))
+        try:
+            if body is None:
+                connection.request("GET", route, headers=headers)
+            else:
+                connection.request("POST", route, json.dumps(body).encode(), headers)
+            response = connection.getresponse()
+            answer = response.read()
+        except HTTPException as error:
+            raise OSError(repr(error)) from None
+    if response.status != 200:
+        raise OSError(f"{route} answered {response.status}: {excerpt(answer.decode(errors='replace'), 500)}")
+    return answer
+
 # %% ../../nbs/serving/06_launcher.ipynb #f7bf4d07
 class Launcher(ExitStack):
     "Keeps at most one vLLM up, until it is closed."
 
     def __init__(self) -> None:
         super().__init__()
-        self._started: tuple[Host, Sequence[str | None]] | None = None
+        self._started: tuple[Host, Sequence[object]] | None = None
         self.process = Process(0, lambda: "was not started")
-        self.key = self.url = ""
+        self.key = self.url = self.socket = ""
         self.log = Path()
 
-    def request(self, route: str, body: dict[str, str] | None = None, timeout: float = 600) -> None:
-        "Call one of the server's management routes. Raises `OSError` if that fails."
-        headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + route, json.dumps(body).encode() if body else None, headers)
-        try:
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=timeout).close()
-        except urllib.error.HTTPError as error:
-            raise OSError(excerpt(error.read().decode(errors="replace"), 500)) from None
-        except HTTPException as error:
-            raise OSError(repr(error)) from None
+    def request(self, route: str, body: object = None, timeout: float = 600) -> bytes:
+        "POST `body` to one of the server's routes, or GET without one. Raises `OSError` if that fails."
+        return _request(self.process.address, self.key, route, body, timeout)
 
     def _wait(self, timeout: float) -> str | None:
         "Wait until the server answers. If it never does, say why."
         deadline = time.monotonic() + timeout
         while not (ended := self.process.ended()):
             try:
-                self.request("/models", timeout=5)
+                self.request("/v1/models", timeout=5)
                 return None
             except OSError:
                 if time.monotonic() > deadline:
@@ -80,11 +95,17 @@ class Launcher(ExitStack):
         return ended
 
     def start(
-        self, host: Host, arguments: Sequence[str], log: Path, timeout: float, tokenizer: Sequence[str] | None = None
+        self,
+        host: Host,
+        arguments: Sequence[str],
+        log: Path,
+        timeout: float,
+        tokenizer: Sequence[str] | None = None,
+        on_socket: bool = False,
     ) -> None:
         "Have `vllm serve` up on `host`. The first of the `arguments` is the model."
         tokenizer_folder, tokenizer_hash = tokenizer or (None, None)
-        wanted = host, [*arguments, tokenizer_hash]
+        wanted = host, [*arguments, tokenizer_hash, on_socket]
         if wanted == self._started and not self.process.ended():
             return
         self.close()
@@ -100,9 +121,11 @@ class Launcher(ExitStack):
         start = log.stat().st_size if log.exists() else 0  # What is there already is an earlier server's.
         notify("vllm_starting", model=arguments[0], log=str(log))
         own = ["--tokenizer", tokenizer_folder] if tokenizer_folder else []
-        order = _order([arguments[0], *own, *arguments[1:]], machine["port"], self.key)
-        self.process = self.enter_context(host.run(order, machine["port"], log))
-        self.url = f"http://127.0.0.1:{self.process.port}/v1"
+        address = socket_path() if on_socket else machine["port"]
+        order = _order([arguments[0], *own, *arguments[1:]], address, self.key)
+        self.process = self.enter_context(host.run(order, address, log))
+        self.socket = str(self.process.address) if on_socket else ""
+        self.url = "http://localhost/v1" if on_socket else f"http://127.0.0.1:{self.process.address}/v1"
         if trouble := self._wait(timeout):
             self.close()
             raise AgentEvalError(f"vLLM {trouble}. {log_tail(log, start)}")

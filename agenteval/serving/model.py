@@ -99,6 +99,7 @@ class Endpoint(EndpointSpec, Model):
     url: str = ""
     key: str | None = field(default=None, repr=False)
     _adaptations: Sequence[str] = field(default=(), kw_only=True, repr=False)
+    _socket: str = field(default="", kw_only=True, repr=False)  # A Unix socket that stands for the URL's host.
 
     def __post_init__(self) -> None:
         super().__post_init__()

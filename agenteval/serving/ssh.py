@@ -11,10 +11,11 @@ import inspect
 import json
 import os
 import shlex
+import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -103,17 +104,25 @@ async def _connected(remote: "Remote") -> AsyncIterator[Any]:
 PATIENCE = 60.0
 
 
+async def _tunnel(connection: Any, address: int | str, stack: ExitStack) -> int | str:
+    if isinstance(address, int):
+        return int((await connection.forward_local_port("127.0.0.1", 0, "127.0.0.1", address)).get_port())
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="agenteval-", dir="/tmp"))
+    await connection.forward_local_path(f"{folder}/vllm.sock", address)
+    return f"{folder}/vllm.sock"
+
+
 async def _hold(
-    remote: "Remote", order: dict[str, Any], port: int, log: Path, up: Future[int], stop: threading.Event
+    remote: "Remote", order: dict[str, Any], address: int | str, log: Path, up: Future[int | str], stop: threading.Event
 ) -> str:
     async with _connected(remote) as connection:
-        tunnel = await connection.forward_local_port("127.0.0.1", 0, "127.0.0.1", port)
-        with log.open("ab", buffering=0) as output:
+        with ExitStack() as stack, log.open("ab", buffering=0) as output:
+            local = await _tunnel(connection, address, stack)
             process = await connection.create_process(
                 remote._command(), encoding=None, stdout=output, stderr=-2, recv_eof=False
             )
             process.stdin.write(f"{json.dumps(GUARD)}\n{json.dumps(order | {'patience': PATIENCE})}\n".encode())
-            up.set_result(tunnel.get_port())
+            up.set_result(local)
             ended = asyncio.ensure_future(process.wait_closed())
             with suppress(OSError):
                 while not stop.is_set() and not ended.done():
@@ -123,6 +132,30 @@ async def _hold(
             await asyncio.wait([ended], timeout=20)
     status = process.returncode
     return "was lost with the SSH connection" if status is None else f"exited with status {status}"
+
+# %% ../../nbs/serving/09_ssh.ipynb #84f6a1fc
+_LISTENER = f"""
+import socket, tempfile
+with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.socket(socket.AF_UNIX) as listener:
+    listener.bind(folder + "/test.sock")
+    listener.listen()
+    print("{_ANSWER}" + listener.getsockname(), flush=True)
+    sys.stdin.read()
+"""
+
+
+async def _forwards_sockets(remote: "Remote") -> bool:
+    import asyncssh
+
+    async with _connected(remote) as connection:
+        process = await connection.create_process(remote._command(), errors="replace")
+        process.stdin.write(json.dumps(_LISTENER) + "\n")
+        try:
+            await process.stdout.readuntil(_ANSWER)
+            await connection.open_unix_connection((await process.stdout.readline()).strip())
+        except (asyncssh.ChannelOpenError, asyncio.IncompleteReadError):
+            return False
+        return True
 
 # %% ../../nbs/serving/09_ssh.ipynb #5217221c
 @documents(SshSpec)
@@ -158,11 +191,14 @@ class Remote(SshSpec, Host):
         answer: T = json.loads(done.stdout.rpartition(f"\n{_ANSWER}")[2].partition("\n")[0])
         return answer
 
+    def reaches_sockets(self) -> bool:
+        return run_sync(_forwards_sockets(self))
+
     @contextmanager
-    def run(self, order: dict[str, Any], port: int, log: Path) -> Iterator[Process]:
-        up, stop = Future[int](), threading.Event()
+    def run(self, order: dict[str, Any], address: int | str, log: Path) -> Iterator[Process]:
+        up, stop = Future[int | str](), threading.Event()
         with ThreadPoolExecutor(1) as thread:
-            held = thread.submit(asyncio.run, _hold(self, order, port, log, up, stop))
+            held = thread.submit(asyncio.run, _hold(self, order, address, log, up, stop))
             held.add_done_callback(lambda _: None if up.done() else up.set_exception(held.exception()))
             try:
                 yield Process(up.result(), lambda: str(held.exception() or held.result()) if held.done() else None)

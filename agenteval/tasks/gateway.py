@@ -96,8 +96,10 @@ class _Forwarder:
                 self.adjustments[f"replaced {name}"] = notice("agent_parameter_replaced", name=name)
         headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
         url, payload = f"{endpoint.url}/{route}", sent if request.method == "POST" else None
+        connector = aiohttp.UnixConnector(endpoint._socket) if endpoint._socket else None
+        timeout = aiohttp.ClientTimeout(sock_read=endpoint.timeout)
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(sock_read=endpoint.timeout)) as session,
+            aiohttp.ClientSession(connector=connector, timeout=timeout) as session,
             session.request(request.method, url, json=payload, headers=headers) as answer,
         ):
             if answer.ok:

@@ -28,8 +28,8 @@ from ..serving import probe
 from ..serving.checkpoint import Checkpoint
 from ..serving.cluster import on_ray
 from ..serving.host import Host
-from ..serving.launcher import Launcher
 from ..serving.model import Model
+from ..serving.reloader import Reloader
 from ..serving.session import Session
 from ..serving.training import batches
 from agenteval.spec import (
@@ -148,12 +148,12 @@ Turns = Callable[[Callable[[], None]], Iterator[Turn]]
 Evaluate = Callable[[Checkpoint, RunFolder], None]
 
 
-def _in_turn(jobs: Turns, one: Evaluate) -> None:
-    with Launcher() as shared:
+def _in_turn(jobs: Turns, one: Evaluate, serves_judge: bool) -> None:
+    with Reloader() as shared:
         for checkpoint, folder in jobs(shared.close):
-            if not (adapter := checkpoint.host.ask(probe.holds_adapter, str(checkpoint.path))):
+            if alone := serves_judge and not checkpoint.host.ask(probe.holds_adapter, str(checkpoint.path)):
                 shared.close()
-            one(replace(checkpoint, _launcher=shared if adapter else None), folder)
+            one(replace(checkpoint, _launcher=None if alone else shared), folder)
 
 # %% ../../nbs/workflows/09_sweep.ipynb #f93137c8
 def _at_once(jobs: Turns, one: Evaluate, stop: threading.Event) -> None:
@@ -204,8 +204,8 @@ class Sweeper:
     ) -> None:
         self.training, self.root, self.spec, self.done = training, Path(output_dir).expanduser(), spec, done
         self.scoring = Scoring(spec, outcome=tasks)
-        serves_judge = isinstance(getattr(self.scoring.judge, "model", None), Checkpoint)
-        if spec.ray and (training.host != Host() or serves_judge):
+        self.serves_judge = isinstance(getattr(self.scoring.judge, "model", None), Checkpoint)
+        if spec.ray and (training.host != Host() or self.serves_judge):
             raise InputError("`ray=` goes with neither SSH nor a judge that must be started. Give the judge's address.")
         if not tasks:
             check_trials(training, spec)
@@ -243,7 +243,7 @@ class Sweeper:
             with on_ray(self.spec.ray, self.spec.gpus_per_model, stop := threading.Event()) as self.session:
                 _at_once(turns, self._one, stop)
         else:
-            _in_turn(turns, self._one)
+            _in_turn(turns, self._one, self.serves_judge)
 
 # %% ../../nbs/workflows/09_sweep.ipynb #0cb7d139
 SWEEP_SETTINGS = OutputSpec, ScoringSpec, ReplaySpec, RequestSpec, AttemptSpec, AgentSpec, SandboxSpec
