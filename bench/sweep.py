@@ -74,7 +74,13 @@ def sweep():
     if not shutil.which("vllm"):
         return print("The sweep is not measured: there is no vllm on the PATH.", file=sys.stderr)
     starts, ours, restarts, differing = against_restarts(8, tied=False)
-    yield "a sweep of 8 checkpoints, against a start for each", f"{ours:.0f} and {restarts:.0f} s", ours / restarts, "≤", 0.7
+    yield (
+        "a sweep of 8 checkpoints, against a start for each",
+        f"{ours:.0f} and {restarts:.0f} s",
+        ours / restarts,
+        "≤",
+        0.7,
+    )
     yield "… its starts of vLLM", "", starts, "≤", 2
     yield "… checkpoints whose scores differ", "", differing, "≤", 0
     starts, _, _, differing = against_restarts(3, tied=True)

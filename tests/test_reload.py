@@ -70,9 +70,9 @@ def test_checkpoints_that_answer_alike_prove_nothing(sweep, fault, expected):
     assert starts == expected and "cannot be checked" in said
 
 
-@pytest.mark.parametrize("fault", ["nothing", "cache_held"])
-def test_a_reload_that_fails_after_the_proof_gets_a_fresh_start(sweep, fault):
-    (train(0.1, 0.2, 0.3, 0.4)[2] / "reload").write_text(fault)
+@pytest.mark.parametrize(("fault", "since"), [("nothing", 2), ("cache_held", 3)])
+def test_a_reload_that_fails_after_the_proof_gets_a_fresh_start(sweep, fault, since):
+    (train(0.1, 0.2, 0.3, 0.4)[since] / "reload").write_text(fault)
     assert sweep("1234")[0] == "124"
 
 

@@ -64,12 +64,14 @@ def test_a_sweep_by_key_and_ssh_config(remote, cli):
 
 
 @pytest.mark.parametrize(("remote", "starts"), [("", 2), ("AllowStreamLocalForwarding no", 3)], indirect=["remote"])
-def test_weights_are_reloaded_if_sockets_are_forwarded(remote, cli, fake_vllm, starts):
+def test_weights_are_reloaded_if_sockets_are_forwarded(remote, five_steps, capsys, fake_vllm, starts):
     for step in (6, 7):
         (checkpoint(remote.model.with_name(f"checkpoint-{step}")) / "skill").write_text(f"0.{step}")
-    done = cli(*remote.command, "--checkpoints", "all")
-    assert done.status == 0 and len(fake_vllm.starts()) == starts
-    assert ("does not forward Unix sockets" in done.err) == (starts == 3)
+    login = {"port": remote.port, "key": str(remote.key), "accept_host_key": remote.fingerprint}
+    host = ae.Remote("tester@127.0.0.1", conda_env=AWKWARD, **login)
+    assert not ae.sweep(five_steps, ae.Checkpoint(remote.model.parent, host=host)).failures
+    assert len(fake_vllm.starts()) == starts
+    assert ("does not forward Unix sockets" in capsys.readouterr().err) == (starts == 3)
     assert [name for name, _ in fake_vllm.requests()] == [f"checkpoint-{step}" for step in (5, 6, 7) for _ in range(5)]
 
 
