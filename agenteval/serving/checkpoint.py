@@ -20,6 +20,7 @@ from . import families, probe
 from .host import Host
 from .launcher import SERVED, Launcher, log_tail
 from .model import CONTEXT_LENGTH, Endpoint, Model
+from .reloader import Reloader
 from .vllm_args import flag_values, hashed_arguments, precision
 from ..spec import SamplingSpec, VllmSpec, documents
 
@@ -168,7 +169,7 @@ def _on_gpus(serving: Serving, plan: _Plan, small_chunks: bool) -> tuple[list[st
     arguments = [*plan.arguments, *sizes, *families.model_arguments(plan.config), *serving.vllm_args]
     return arguments, 1 if is_spread else data
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #0107c901
+# %% ../../nbs/serving/07_checkpoint.ipynb #5c111990
 @documents(SamplingSpec, VllmSpec)
 @dataclass(frozen=True, repr=False)
 class Checkpoint(Serving):
@@ -213,11 +214,20 @@ class Checkpoint(Serving):
         arguments, ranks = _on_gpus(self, plan, self._small_chunks)
         with ExitStack() as stack:
             launcher = self._launcher or stack.enter_context(Launcher())
-            launcher.start(self.host, arguments, log, self.startup_timeout, plan.tokenizer)
+            if isinstance(launcher, Reloader) and not plan.adapter:
+                stack.enter_context(launcher.loaded(self.host, arguments, log, self.startup_timeout))
+            else:
+                launcher.start(self.host, arguments, log, self.startup_timeout, plan.tokenizer)
             try:
                 name = stack.enter_context(_adapter(launcher, plan)) if plan.adapter else SERVED
                 yield Endpoint(
-                    name, launcher.url, launcher.key, _adaptations=plan.adaptations, _ranks=ranks, **self.sampling
+                    name,
+                    launcher.url,
+                    launcher.key,
+                    _socket=launcher.socket,
+                    _ranks=ranks,
+                    _adaptations=plan.adaptations,
+                    **self.sampling,
                 )
             except InputError:
                 raise
@@ -231,13 +241,13 @@ def _adapter(launcher: Launcher, plan: _Plan) -> Iterator[str]:
     name = f"adapter-{plan.origin.fingerprint}"
     try:
         try:
-            launcher.request("/load_lora_adapter", {"lora_name": name, "lora_path": str(plan.adapter)})
+            launcher.request("/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(plan.adapter)})
         except OSError as error:
             raise AgentEvalError(f"vLLM did not load the adapter {plan.adapter}: {error}") from None
         yield name
     finally:
         with suppress(OSError):
-            launcher.request("/unload_lora_adapter", {"lora_name": name}, timeout=30)
+            launcher.request("/v1/unload_lora_adapter", {"lora_name": name}, timeout=30)
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #ac388c27
 class Server(Checkpoint, AbstractContextManager["Server"]):

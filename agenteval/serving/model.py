@@ -101,6 +101,7 @@ class Endpoint(EndpointSpec, Model):
     _adaptations: Sequence[str] = field(default=(), kw_only=True, repr=False)
     _ranks: int = field(default=1, kw_only=True, repr=False)
     _headers: Mapping[str, str] = field(default_factory=dict, kw_only=True, repr=False, compare=False)
+    _socket: str = field(default="", kw_only=True, repr=False)  # A Unix socket that stands for the URL's host.
 
     def __post_init__(self) -> None:
         super().__post_init__()
