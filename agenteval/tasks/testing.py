@@ -260,6 +260,11 @@ def _finding(space: Workspace, own_command: bool) -> str:
     reason = _failure(task, outcome, untouched, solved, own_command)
     if reason and not outcome.named("passed", "failed") and not space.sandbox.over:  # An interrupt may have closed it.
         _check_task(task, untouched, solved)
+    elif reason and outcome.named("error") and task.solution is not None and not space.sandbox.over:
+        if solved().named("error") and _failure(task, solved(), untouched, solved, own_command):
+            raise BrokenTask(
+                solved().reason("Some tests cannot start with its own solution either", solved().named("error"))
+            )
     return reason
 
 
