@@ -145,3 +145,11 @@ def test_the_names_of_another_language():
         "- The name `strictBounds`",
         "- The text `is out of bounds`",
     ]
+
+
+def test_a_commit_may_change_an_image():
+    sandbox()
+    commit("Start", {"calc.py": "X = 0\n"})
+    commit("The unit should be one", {"calc.py": "X = 1\n", "logo.png": b"\x89\0", **case("x", "assert calc.X")})
+    [task] = ae.make_tasks("repo", COMMAND, "suite.jsonl")
+    assert "GIT binary patch" in task.solution["patch"]

@@ -59,10 +59,11 @@ class Commit:
         "The lines that it adds to these files."
         return "\n".join(re.findall(r"^\+(?!\+\+ )(.*)", self.patch(names), re.MULTILINE))
 
-    def text(self, name: str, before: bool = False) -> str:
+    def text(self, name: str, before: bool = False, errors: str = "strict") -> str:
         "A file after the commit or `before` it. One that is not there is empty."
         entry = git(self.repo, "--literal-pathspecs", "ls-tree", self.parents[0] if before else self.id, "--", name)
-        return git_bytes(self.repo, "cat-file", "blob", entry.split()[2]).decode() if " blob " in entry[:13] else ""
+        data = git_bytes(self.repo, "cat-file", "blob", entry.split()[2]) if " blob " in entry[:13] else b""
+        return data.decode(errors=errors)
 
 # %% ../../nbs/tasks/11_commits.ipynb #45d8a119
 def _day(flag: str, text: str | date | None, time: str) -> list[str]:

@@ -79,8 +79,8 @@ def signatures(name: str, text: str) -> list[tuple[str, str]]:
 # %% ../../nbs/tasks/12_prompts.ipynb #1f172b5a
 def _new_signatures(commit: Commit, used: set[str]) -> Iterator[str]:
     for name in commit.code:
-        before = set(signatures(name, commit.text(name, before=True)))
-        new = [one for one in signatures(name, commit.text(name)) if one not in before]
+        before = set(signatures(name, commit.text(name, before=True, errors="replace")))
+        new = [one for one in signatures(name, commit.text(name, errors="replace")) if one not in before]
         yield from (f"In {name}: `{signature}`" for word, signature in new if word in used)
 
 # %% ../../nbs/tasks/12_prompts.ipynb #bae08dad
