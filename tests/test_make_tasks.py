@@ -9,7 +9,7 @@ from helpers import lines, sandbox
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
-from agenteval.tasks.commits import history
+from agenteval.tasks.commits import history, reason_to_drop
 from agenteval.tasks.prompts import interface
 from agenteval.tasks.repository import folder_hash
 from agenteval.tasks.suites import load_suite
@@ -153,3 +153,10 @@ def test_a_commit_may_change_an_image():
     commit("The unit should be one", {"calc.py": "X = 1\n", "logo.png": b"\x89\0", **case("x", "assert calc.X")})
     [task] = ae.make_tasks("repo", COMMAND, "suite.jsonl")
     assert "GIT binary patch" in task.solution["patch"]
+
+
+def test_the_commit_that_adds_a_subfolder_is_its_first():
+    commit("Start", {"README.md": "Hello\n"})
+    commit("Add the calculator package", {"pkg/calc.py": "X = 1\n", "pkg/tests/test_x.py": "import calc\n"})
+    newest = next(history(Path("repo/pkg"), "HEAD", None, None))
+    assert reason_to_drop(newest) == "a merge, or the first commit"

@@ -104,6 +104,8 @@ def reason_to_drop(commit: Commit) -> str:
             return "changes no test"
         if not commit.code:
             return "changes no code"
+        if not git(commit.repo, "ls-tree", commit.parents[0]):
+            return "a merge, or the first commit"  # In a subfolder, the first commit is the one that adds it.
         if len(commit.changed) > MOST_FILES or len(commit.patch(list(commit.changed))) > MOST_CHARACTERS:
             return "too large"
         if commit.added(commit.code).count("\n") >= MOST_LINES:
