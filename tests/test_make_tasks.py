@@ -9,6 +9,7 @@ from helpers import lines, sandbox
 
 import agenteval as ae
 from agenteval.inference.scripted import ScriptedServer
+from agenteval.tasks import from_commit
 from agenteval.tasks.commits import history, reason_to_drop
 from agenteval.tasks.prompts import interface
 from agenteval.tasks.repository import folder_hash
@@ -160,3 +161,21 @@ def test_the_commit_that_adds_a_subfolder_is_its_first():
     commit("Add the calculator package", {"pkg/calc.py": "X = 1\n", "pkg/tests/test_x.py": "import calc\n"})
     newest = next(history(Path("repo/pkg"), "HEAD", None, None))
     assert reason_to_drop(newest) == "a merge, or the first commit"
+
+
+def test_a_task_does_not_ask_for_a_doctest_of_its_solution():
+    sandbox()
+    commit("Start", {"calc.py": "X = 0\n"})
+    code = 'def _one():\n    """\n    >>> _one()\n    1\n    """\n    return 1\nX = _one()\n'
+    commit("The unit should be one", {"calc.py": code, **case("x", "assert calc.X")})
+    [task] = ae.make_tasks("repo", f"{COMMAND} --doctest-modules", "suite.jsonl")
+    assert list(task.fail_to_pass) == ["tests.test_x.test_x"]
+
+
+def test_the_tests_inside_a_rust_solution_are_known():
+    old = "#[test]\nfn old() {}\n"
+    commit("Start", {"src/lib.rs": old})
+    commit("Add one", {"src/lib.rs": old + "#[test]\nfn inner() {}\n", "tests/a.rs": "#[test]\nfn outer() {}\n"})
+    own = {"c::src/lib.rs::tests::inner", "c::src/lib.rs - one"}
+    others = {"c::src/lib.rs::tests::old", "a::tests/a.rs::outer"}
+    assert from_commit.tests_in_solution(next(history(Path("repo"), "HEAD", None, None)), own | others) == own
