@@ -311,3 +311,13 @@ def test_early_stopping_drops_whole_steps_against_a_leader_with_another_k():
     run = run_pipeline(replace(poor, stopping=stopping))
     assert run["dropped"] == "leader" and 0 < run["steps"]["scored"] < 120
     assert run["trials"]["scored"] == 3 * run["steps"]["scored"]
+
+
+def test_the_samples_of_one_step_do_not_stop_a_run():
+    def answer(request):
+        is_first = all(message["role"] != "assistant" for message in request["messages"])
+        reply = '<tool_call>\n{"name": "Read", "arguments": {"path": "a.py"}}\n</tool_call>' if is_first else GOOD
+        return Response(200, {"choices": [{"message": says(reply), "finish_reason": "stop"}] * request["n"]})
+
+    with ScriptedServer(answer) as server:
+        assert sampled(server, 8, data(1, 2), concurrency=1)["trials"]["scored"] == 16

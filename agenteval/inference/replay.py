@@ -86,6 +86,7 @@ class Replay(Work):
     function: Function | None = None
     trials: dict[str, list[int]] = field(default_factory=dict)  # Those to ask for, by step. By default, the first.
     reads_text: bool = False  # Whether calls that the server leaves in the text will be scored.
+    _last_checked: tuple[str, int] | None = field(default=None, init=False)
 
     def client(self, endpoint: Endpoint) -> Client:
         return Sampler(endpoint)
@@ -117,7 +118,9 @@ class Replay(Work):
         return ConfigCheck(self.label)
 
     def stored(self, record: Reply) -> None:
-        if record.message and not self.function:
+        step = record.trajectory_id, record.step
+        if record.message and not self.function and step != self._last_checked:  # A step's samples count once.
+            self._last_checked = step
             self._config_check.add(record.message, record.truncated, partial(self._tools, record))
 
     def _tools(self, reply: Reply) -> list[dict[str, Any]]:
