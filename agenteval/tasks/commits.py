@@ -59,10 +59,11 @@ class Commit:
         "The lines that it adds to these files."
         return "\n".join(re.findall(r"^\+(?!\+\+ )(.*)", self.patch(names), re.MULTILINE))
 
-    def text(self, name: str, before: bool = False) -> str:
+    def text(self, name: str, before: bool = False, errors: str = "strict") -> str:
         "A file after the commit or `before` it. One that is not there is empty."
         entry = git(self.repo, "--literal-pathspecs", "ls-tree", self.parents[0] if before else self.id, "--", name)
-        return git_bytes(self.repo, "cat-file", "blob", entry.split()[2]).decode() if " blob " in entry[:13] else ""
+        data = git_bytes(self.repo, "cat-file", "blob", entry.split()[2]) if " blob " in entry[:13] else b""
+        return data.decode(errors=errors)
 
 # %% ../../nbs/tasks/11_commits.ipynb #45d8a119
 def _day(flag: str, text: str | date | None, time: str) -> list[str]:
@@ -103,6 +104,8 @@ def reason_to_drop(commit: Commit) -> str:
             return "changes no test"
         if not commit.code:
             return "changes no code"
+        if not git(commit.repo, "ls-tree", commit.parents[0]):
+            return "a merge, or the first commit"  # In a subfolder, the first commit is the one that adds it.
         if len(commit.changed) > MOST_FILES or len(commit.patch(list(commit.changed))) > MOST_CHARACTERS:
             return "too large"
         if commit.added(commit.code).count("\n") >= MOST_LINES:
