@@ -143,3 +143,8 @@ def test_the_future_does_not_change_a_grade():
         data = ae.Dataset([{"id": "t", "messages": [*HISTORY, says([FIX]), *after]}], tools="claude-code")
         steps = ae.evaluate(data, ae.Predictions(rows), output_dir=None).steps[:2]
         assert (list(steps.action_score), list(steps.assessment)) == ([1, 0], ["same", "mistake"])
+
+
+@pytest.mark.parametrize("answer", ["[x] The sum is fixed.", '{"total": 6}', "[1, 2, 3]"])
+def test_a_reference_that_begins_like_json_is_an_answer(answer):
+    assert ae.reward(prompts=[HISTORY], completions=[answer], reference=[answer], is_truncated=None) == [1]

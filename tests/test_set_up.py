@@ -121,6 +121,14 @@ def test_calls_that_the_parser_missed_stop_a_replay(reply, advice):
     assert len(asked) == 8
 
 
+def test_the_same_command_is_stopped_again_until_the_calls_can_be_read():
+    with ScriptedServer(lambda request: WRITTEN) as server:
+        for _ in range(4):
+            with pytest.raises(ae.InputError, match="8 of its first 8 replies"):
+                replayed(server)
+        assert replayed(server, parse_text_calls=True)["exact_match"] == 1
+
+
 @pytest.mark.parametrize(
     ("reply", "settings", "score"),
     [

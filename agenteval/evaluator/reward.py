@@ -57,11 +57,22 @@ def _parsed(value: Any) -> Any:
     return loads(value.encode()) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
 
 
+def _message_or_text(value: Any) -> Any:
+    "A reference may be the JSON of a message, or an answer that only begins like JSON."
+    try:
+        parsed = _parsed(value)
+    except _NOT_JSON:
+        return value
+    first = parsed[0] if isinstance(parsed, list) and parsed else parsed
+    return parsed if isinstance(first, dict) and first.keys() & {"role", "content", "tool_calls"} else value
+
+
 class _OneStep:
     "A step that is ready to grade replies. Its history is read as the rules ask for it, by one thread at a time."
 
     def __init__(self, given: bytes) -> None:
-        reference, history, tools = map(_parsed, loads(given))
+        reference, history, tools = loads(given)
+        reference, history, tools = _message_or_text(reference), _parsed(history), _parsed(tools)
         row = history if isinstance(history, dict) else {"messages": history}
         if not isinstance(row.get("messages"), list):
             raise ValueError("the history is not a list of messages")
@@ -158,8 +169,15 @@ def reward(prompts: Sequence[Any] = (), completions: Sequence[Any] = (), **colum
     """
     count = len(completions)
     references, histories = columns.get("reference", ()), columns.get("history", prompts)
-    tools, cut_off = (columns.get(name, [None] * count) for name in ("tools", "is_truncated"))
-    for name, column in {"reference": references, "history": histories, "tools": tools}.items():
+    tools, cut_off = (
+        [None] * count if columns.get(name) is None else columns[name] for name in ("tools", "is_truncated")
+    )
+    for name, column in {
+        "reference": references,
+        "history": histories,
+        "tools": tools,
+        "is_truncated": cut_off,
+    }.items():
         if column is None or len(column) != count:
             raise InputError(f"The reward needs a `{name}` column, with one value for each of the {count} completions.")
     steps = map(_step, references, histories, tools)

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AsyncExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,6 +54,11 @@ class Work(ABC):
 
     def stored(self, record: Any) -> None:  # noqa: B027 (most work has nothing to look at)
         "Look at a record once it is stored, which is on the user's machine wherever the work runs."
+
+    def resumes(self, records: Iterable[Any]) -> None:
+        "Look again at the first records of an earlier command, so that what stopped that command stops this one."
+        for record in islice(records, 256):
+            self.stored(record)
 
     def __call__(self, endpoint: Endpoint | None, todo: set[str], store: Store) -> None:
         notes = Notes()
