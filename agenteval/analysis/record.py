@@ -61,9 +61,9 @@ class Cause(Struct):
     distance: float = 1.0
     group: str = "different"
 
-# %% ../../nbs/analysis/03_record.ipynb #8df0c72d
+# %% ../../nbs/analysis/03_record.ipynb #c75db37f
 class Figure(NamedTuple):
-    "A metric's value and 95% interval, with its numerator and denominator."
+    "A metric's value and 95% confidence interval, with its numerator and denominator."
 
     metric: Metric
     value: float | None = None
@@ -106,7 +106,7 @@ class Summary(Struct, kw_only=True):
         return found
 
     def blocking(self, metric: Metric) -> list[Notice]:
-        "The notices that make this metric unfit to rank the run on."
+        "The notices that keep the run from being ranked on this metric."
         return [one for one in self.notices if one.severity == "blocking" and one.scorer in ("", metric.scorer)]
 
     def to_dict(self) -> dict[str, Any]:

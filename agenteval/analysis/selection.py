@@ -30,7 +30,7 @@ from ..store.files import exporting
 # %% ../../nbs/analysis/13_selection.ipynb #39ad08e3
 @dataclass(frozen=True)
 class Filter:
-    "Which rows to show. What is empty does not narrow, but an empty `show` is the run's first choice."
+    "Which rows to show. An empty field does not filter, but an empty `show` means the run's default view."
 
     show: str = ""
     outcome: str = ""

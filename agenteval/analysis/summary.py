@@ -138,7 +138,7 @@ def summarize(scores: Scores) -> Summary:
 
 # %% ../../nbs/analysis/05_summary.ipynb #cab340f7
 def series_of(summary: Summary) -> str:
-    "The training run that a checkpoint is of: its name without the step."
+    "The training run that a checkpoint belongs to: its name without the step."
     step = summary.origin.training_step
     if step is None:
         return summary.model

@@ -73,18 +73,18 @@ def _counts(run: Run) -> dict[str, float]:
     figures, trials = run.record.figures(), run.stored.manifest.trials
     return {kind: round(figures[f"{kind}_rate"].sum * trials) for kind in VETOING if f"{kind}_rate" in figures}
 
-# %% ../../nbs/analysis/09_veto.ipynb #0a1ff683
+# %% ../../nbs/analysis/09_veto.ipynb #f3e38ae1
 _GAP = 0.01
 
 
 def _does_little(run: Run) -> bool:
-    at_floor = any(one.code in ("below_trivial_baseline", "near_trivial_baseline") for one in run.notices)
+    is_trivial = any(not baseline.beaten for baseline in run.record.baselines.values())
     values = [run[name] for name in run.kind.primary if name in run.declared and run[name] is not None]
-    return at_floor or not any(values)
+    return is_trivial or not any(values)
 
-# %% ../../nbs/analysis/09_veto.ipynb #c757a1fc
+# %% ../../nbs/analysis/09_veto.ipynb #a6b11bf8
 def _excess(aligned: AlignedRuns, run: int, hopeful: bool) -> Floats:
-    "A row a rival and a column a trajectory, with the run's count less the rival's."
+    "The run's count minus the rival's, with one row per rival and one column per trajectory."
     rows = aligned.sums.any(axis=0) & aligned.present[run]
     gaps = (aligned.sums[run, rows] - aligned.sums[:, rows]) * (aligned.present[:, rows] | hopeful)
     return np.array([np.bincount(aligned.groups[rows], gap, len(aligned.group_names)) for gap in gaps], dtype=float)
@@ -95,7 +95,7 @@ def _totals(aligned: AlignedRuns, run: int, rival: int) -> tuple[int, int]:
     shared = aligned.present[run] & aligned.present[rival]
     return int(aligned.sums[run, shared].sum()), int(aligned.sizes[run, shared].sum())
 
-# %% ../../nbs/analysis/09_veto.ipynb #ddfc3063
+# %% ../../nbs/analysis/09_veto.ipynb #968a9d39
 def vetoes(runs: Mapping[str, Run], metric: str, hopeful: bool = False) -> list[Veto]:
     "Every veto among these runs, the clearest of each run first. `metric` is the one that they are ranked on."
     counts = {name: own for name, run in runs.items() if (own := _counts(run))}
@@ -115,10 +115,10 @@ def vetoes(runs: Mapping[str, Run], metric: str, hopeful: bool = False) -> list[
         p_values = excess_p_values(excess)
         for at in np.lexsort((-excess.sum(axis=1), p_values))[: (p_values < 0.05).sum()]:
             kind, rival = tries[at]
-            ours, theirs = _totals(aligned[kind], place, rival), _totals(aligned[kind], rival, place)
-            steps = aligned[kind].sizes[place].sum() if hopeful else ours[1]
+            of_run, of_rival = _totals(aligned[kind], place, rival), _totals(aligned[kind], rival, place)
+            steps = aligned[kind].sizes[place].sum() if hopeful else of_run[1]
             if excess[at].sum() >= least_gap[rival] * steps:
-                found.append(Veto(name, names[rival], kind, *ours, *theirs, float(p_values[at]), runs[name]))
+                found.append(Veto(name, names[rival], kind, *of_run, *of_rival, float(p_values[at]), runs[name]))
     return found
 
 

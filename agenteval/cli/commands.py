@@ -20,7 +20,7 @@ from ..analysis.run import Run
 from . import options
 from .flags import as_flags
 from .verdict import check_ahead, conclude, gate, gate_baseline, keep_apart, name_ceiling, named_run, peers
-from ..errors import InputError, excerpt
+from ..errors import InputError, counted, excerpt
 from ..export.mining import mine_steps
 from ..formats.dataset import Dataset
 from ..inference.imported import Recorded
@@ -43,7 +43,7 @@ from ..store.folder import RunFolder, run_names
 from ..tasks.agent import agent
 from ..tasks.harness import TaskCollector
 from ..tasks.suites import suite_name
-from ..views.text import side_by_side_text
+from ..views.text import bullets, side_by_side_text, summary_text, wrapped
 from ..workflows import demo as the_demo
 from ..workflows.calibrate import calibrate as calibrate_judge
 from ..workflows.choose import compare as compare_runs
@@ -72,7 +72,7 @@ def status_of(run: Run) -> int:
 
 def show(run: Run) -> int:
     "Print a run's summary, and give its exit status."
-    print(f"{run!r}\nReport: {run.output_dir / run.name / 'report.html'}\n")
+    print(summary_text(run.record, run.output_dir / run.name / "report.html"), end="\n\n")
     return status_of(run)
 
 # %% ../../nbs/cli/05_commands.ipynb #bcbc7599
@@ -120,7 +120,7 @@ def _sweep(flags: Namespace, scoring: Scoring, given: str | None, data: Dataset 
 def _is_sweep(flags: Namespace) -> bool:
     return bool(flags.checkpoints or flags.watch or flags.ray or flags.early_stop)
 
-# %% ../../nbs/cli/05_commands.ipynb #35df26e5
+# %% ../../nbs/cli/05_commands.ipynb #a3fdb38c
 def _no_candidate(flags: Namespace, advice: str) -> InputError:
     return InputError(f"{advice} (--model names the judge.)" if flags.model else advice)
 
@@ -134,7 +134,7 @@ def _replay_jobs(flags: Namespace, data: Dataset | None, spec: RunSpec) -> list[
     if not data and not flags.name and isinstance(candidate, Recorded | None):
         candidate, names = None, run_names(root) or names
     if not data and flags.skip_failed_steps:
-        raise InputError("--skip_failed_steps needs --data_path and the candidate. No stored reply is asked for again.")
+        raise InputError("--skip_failed_steps needs --data_path and the candidate. Stored replies are reused.")
     if not data and (unused := options.only_for_new_replies(flags)):
         notify("flags_unused", flags=", ".join(unused))
     return [replay_job(data, candidate, root, replace(spec, name=name)) for name in names]
@@ -162,7 +162,7 @@ def run(flags: Namespace) -> int:
         statuses.append(show(runs[-1]))
     return max(*statuses, finish(flags, runs, scoring.lacking, baseline))
 
-# %% ../../nbs/cli/05_commands.ipynb #673e38e1
+# %% ../../nbs/cli/05_commands.ipynb #3f4b07d4
 def _verify(flags: Namespace) -> int:
     if not flags.suite:
         raise InputError("--verify needs --suite.")
@@ -171,13 +171,15 @@ def _verify(flags: Namespace) -> int:
         fine = "fails untouched, and " + ("has no solution" if pd.isna(row["solved"]) else "passes with its solution")
         problem = "\n    ".join(excerpt(line) for line in as_flags(row["problem"]).splitlines()[:12])
         print(f"{'ok ' if row['ok'] else 'BAD'} {excerpt(row['task_id'], 80)}: {problem or fine}")
-    print(f"\n{table['ok'].sum()} of {len(table)} tasks are sound.")
+    print(f"\n{table['ok'].sum()} of {len(table)} tasks are valid.")
     return int(not table["ok"].all())
 
-# %% ../../nbs/cli/05_commands.ipynb #a499df71
+# %% ../../nbs/cli/05_commands.ipynb #248da4cc
 def _harbor(flags: Namespace, model: Model | None) -> Run:
     if flags.suite or flags.dry_run or flags.model or (flags.harbor_job and (flags.harbor or model)):
-        raise InputError("--harbor and --harbor_job take no --suite, --dry_run or judge, and the second no candidate.")
+        raise InputError(
+            "--harbor and --harbor_job take no --suite, --dry_run or judge, and --harbor_job takes no candidate."
+        )
     if flags.harbor_job:
         return load_harbor_job(
             flags.harbor_job, flags.output_dir, agent=flags.agent, **options.settings(flags, OutputSpec)
@@ -189,13 +191,14 @@ def _harbor(flags: Namespace, model: Model | None) -> Run:
         settings["concurrency"] = flags.concurrency
     return run_harbor(flags.harbor, flags.agent, model, flags.output_dir, **settings)
 
-# %% ../../nbs/cli/05_commands.ipynb #85f87648
+# %% ../../nbs/cli/05_commands.ipynb #4f2f216d
 def _would_run(flags: Namespace, model: Model, scoring: Scoring, missing_key: str | None) -> str:
     spec = scoring.spec
     suite, listed = ready_tasks(flags.suite, spec, flags.output_dir, build=False)
     collector = TaskCollector(suite, listed, agent(model, max_steps=spec.max_steps), 1, spec.trials)
     job = Job(RunFolder(Path(flags.output_dir).expanduser(), flags.name), [collector], scoring.without_cost())
-    said = f"Would run {len(listed[: spec.limit])} tasks, {spec.trials} trial(s) each, with {model.name}."
+    count = counted(len(listed[: spec.limit]), "task")
+    said = f"Would run {count}, {counted(spec.trials, 'trial')} each, with {model.name}."
     advice = f" Set {missing_key} to run them." if missing_key else ""
     return f"{said} Nothing was measured.{advice}\n{plans_text(planned_requests(job))}"
 
@@ -230,12 +233,20 @@ def tasks(flags: Namespace) -> int:
         worker, lacking = agent(model, max_steps=flags.max_steps), scoring.lacking
         report = run_task_eval(flags.suite, worker, judge, flags.labels, output_dir=flags.output_dir, **settings)
     status = show(report)
-    print(f"Figures: {report.report_path}\n")
+    print(f"The numbers as JSON: {report.report_path}\n")
     if lacking:
         notify("judge_not_asked")
     return max(status, bool(lacking), finish(flags, [report], None, baseline))
 
-# %% ../../nbs/cli/05_commands.ipynb #9b136949
+# %% ../../nbs/cli/05_commands.ipynb #bddf5152
+def _metric_by_metric(table: pd.DataFrame) -> str:
+    is_unclear = table["verdict"] == "unclear"
+    lines = list(table["sentence"][~is_unclear])
+    if is_unclear.any():
+        lines.append(f"The difference is not statistically significant on {is_unclear.sum()} of {len(table)} metrics.")
+    return "\n".join(bullets("Each metric, tested separately", lines))
+
+# %% ../../nbs/cli/05_commands.ipynb #b13f773e
 def compare(flags: Namespace) -> int:
     "`agenteval compare`"
     if not flags.runs and not flags.output_dir:
@@ -246,15 +257,14 @@ def compare(flags: Namespace) -> int:
     gated = gate_baseline(flags)
     name_ceiling(flags)
     baseline = named_run(flags.baseline, flags.output_dir) if flags.baseline else gated
-    if len(runs) <= FEW:
-        table = compare_runs(runs, baseline=baseline)
-        if len(table.groupby(["model_a", "model_b"])) == 1:
-            print("Each metric, corrected on its own", *(f"  {text}" for text in table["sentence"]), "", sep="\n")
+    table = compare_runs(runs, baseline=baseline) if len(runs) <= FEW else None
     if flags.output_dir:
-        root = Path(flags.output_dir).expanduser()
-        refresh_folder(root)
-        print(f"The pairs: {root / 'model_analysis/model_comparison.csv'}\n")
+        refresh_folder(Path(flags.output_dir).expanduser())
     conclude(flags, runs, runs, baseline)
+    if flags.output_dir:
+        print(f"Every pair and metric: {Path(flags.output_dir).expanduser() / 'model_analysis/model_comparison.csv'}")
+    if table is not None and len(table.groupby(["model_a", "model_b"])) == 1:
+        print(_metric_by_metric(table))
     return gate(gated, runs, flags.primary_metric) if gated else 0
 
 # %% ../../nbs/cli/05_commands.ipynb #b3d411c6
@@ -311,10 +321,11 @@ def make_tasks(flags: Namespace) -> int:
 # %% ../../nbs/cli/05_commands.ipynb #3bdab440
 def demo(flags: Namespace) -> int:
     "`agenteval demo`"
-    print(the_demo.ABOUT, end="\n\n")
+    print(wrapped(the_demo.ABOUT, "", ""), end="\n\n", flush=True)
     runs, root = the_demo.distillation(flags.output_dir), Path(flags.output_dir)
-    choice = recommend(runs)
-    print(sweep_text(Sweep(runs), None), choice, sep="\n\n", end="\n\n")
-    status = show(next(run for run in runs if run.name == choice.best))
+    print(recommend(runs), sweep_text(Sweep(runs), None), sep="\n\n", end="\n\n")
+    early = next(run for run in runs if run.name == the_demo.EARLY)
+    status = show(early)
+    print(the_demo.mistake_text(early), end="\n\n")
     print(f"The curves, and each checkpoint's failures: {root / 'model_analysis/report.html'}")
     return status

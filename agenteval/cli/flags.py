@@ -108,7 +108,7 @@ class JudgeFlags:
     judge_extra_body: str | None = setting(None, "More request fields, such as reasoning_effort.", "JSON", secret=True)
     judge_price: str | None = setting(None, "Dollars per million tokens. By default, the list price.", "IN,OUT")
 
-# %% ../../nbs/cli/01_flags.ipynb #41c24871
+# %% ../../nbs/cli/01_flags.ipynb #bf8d19cc
 @dataclass(kw_only=True)
 class ComparisonFlags:
     metric: str | None = setting(
@@ -121,7 +121,9 @@ class ComparisonFlags:
         None, "Exit with status 3 on a significant regression from this run or run folder.", "RUN"
     )
     ceiling: str | None = setting(
-        None, "The teacher's own run, which is kept out of this folder's rankings from now on; or none.", "RUN"
+        None,
+        "The teacher's own run, to keep out of this folder's rankings from now on. The value none undoes this.",
+        "RUN",
     )
     by: str | None = setting(None, "Also show the primary metric by skill, tool, position or a metadata key.", "KEY")
 
@@ -240,7 +242,12 @@ def _mine(parser: argparse.ArgumentParser) -> None:
 def _make_tasks(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("repo", metavar="REPO", help="A local git clone with its whole history. It is only read.")
-    add("--output", required=True, metavar="FILE", help="The suite to write, as JSONL. The same command resumes.")
+    add(
+        "--output",
+        required=True,
+        metavar="FILE",
+        help="The suite to write, as JSONL. Run the same command again to resume.",
+    )
     add("--model", metavar="NAME", help="A model that rewrites each message as an issue, such as openai/gpt-5.")
     add("--endpoint", default="", metavar="URL", help="That model's server, if it is not hosted.")
     add("--api_key", metavar="KEY", help="Its API key. By default, the provider's usual variable.")
@@ -371,7 +378,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         known = [f"--{name}" for name in vars(arguments)]
         near = [match for flag in flags for match in get_close_matches(flag, known, 1, 0.75)]
         hint = f". Did you mean {', '.join(near)}?" if near else ""
-        parser.error(f"no such flag: {', '.join(flags)}{hint}" if flags else "a value stands where a flag should")
+        parser.error(f"no such flag: {', '.join(flags)}{hint}" if flags else "a value was given without its flag")
     return arguments
 
 # %% ../../nbs/cli/01_flags.ipynb #740c68eb

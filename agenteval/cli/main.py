@@ -36,7 +36,10 @@ def _run_command(flags: Namespace) -> int:
         print(f"agenteval: {as_flags(str(error))}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
-        print("agenteval: interrupted. What was done is stored, and the same command resumes.", file=sys.stderr)
+        print(
+            "agenteval: interrupted. The results so far are stored. Run the same command again to resume.",
+            file=sys.stderr,
+        )
         return 130
     finally:
         spelling.reset(earlier)

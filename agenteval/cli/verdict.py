@@ -107,18 +107,26 @@ def _print_gains(choice: Ranking, runs: list[Run], ranked: list[Run], baseline: 
 def _is_at(run: Run, folder: Path) -> bool:
     return (run.output_dir / run.name).resolve() == folder.expanduser().resolve()
 
-# %% ../../nbs/cli/03_verdict.ipynb #00372813
-def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run | None = None) -> None:
-    "Print the slices of `runs` and the ranking of `ranked`, and write the plots."
-    if flags.by:
-        _print_slices(runs, flags.by, flags.primary_metric)
+# %% ../../nbs/cli/03_verdict.ipynb #913fffed
+def _print_rankings(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run | None) -> None:
+    rankings: list[Ranking] = []
     try:
         if len(ranked) > 1 or baseline:
             choice = recommend(ranked, metric=flags.primary_metric, baseline=baseline)
-            for one in (choice, *choice.others):
-                if flags.by:
-                    _print_gains(one, runs, ranked, baseline, flags.by)
-                print(recommendation_text(one, runs[-1].name if len(runs) == 1 else None), end="\n\n")
+            rankings = [choice, *choice.others]
+        for one in rankings:
+            print(recommendation_text(one, runs[-1].name if len(runs) == 1 else None), end="\n\n")
+    finally:
+        if flags.by:
+            _print_slices(runs, flags.by, flags.primary_metric)
+    for one in rankings if flags.by else ():
+        _print_gains(one, runs, ranked, baseline, flags.by)
+
+# %% ../../nbs/cli/03_verdict.ipynb #00372813
+def conclude(flags: Namespace, runs: list[Run], ranked: list[Run], baseline: Run | None = None) -> None:
+    "Print the ranking of `ranked` and the slices of `runs`, and write the plots."
+    try:
+        _print_rankings(flags, runs, ranked, baseline)
         root = Path(flags.output_dir or runs[0].output_dir).expanduser()
         folder = root / "model_analysis"
         named_by_user = getattr(flags, "runs", None) and (flags.plot or flags.output_dir)
@@ -171,7 +179,7 @@ def _print_vetoes(baseline: Run, runs: list[Run], metric: str) -> bool:
         print(f"Regression: {veto.notice}", *veto_lines([veto]), sep="\n")
     return bool(found)
 
-# %% ../../nbs/cli/03_verdict.ipynb #d30e2053
+# %% ../../nbs/cli/03_verdict.ipynb #4cbbbd75
 def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
     "3 if any of the runs is significantly worse than the baseline or vetoed by it, and otherwise 0."
     baseline = load_run(baseline.output_dir, baseline.name)  # It may have been graded again meanwhile.
@@ -194,6 +202,7 @@ def gate(baseline: Run, runs: list[Run], metric: str | None) -> int:
         row = table[thin].to_dict("records")[0]
         raise InputError(
             f"--fail_if_worse_than cannot decide on {row['model_b']}: it shares {row['shared']} of the baseline's "
-            f"{whole} scored steps or attempts, in {row['trajectories']} trajectories. It takes half, in at least 2."
+            f"{whole} scored steps or attempts, in {row['trajectories']} trajectories. "
+            "It needs half of them, in at least 2 trajectories."
         )
     return 0

@@ -5,26 +5,36 @@
 # %% auto #0
 __all__ = ['summary_card']
 
-# %% ../../nbs/views/03_card.ipynb #d6184915
+# %% ../../nbs/views/03_card.ipynb #a2eebc53
 from markupsafe import Markup
 
 from ..analysis.kinds.registry import RUN_KINDS
+from ..analysis.recommend import some
 from ..analysis.record import Summary
+from . import text
 from .html import View, styled
-from .text import cause_lists, cost_text, destructive_steps, history_text, sections, warnings_of
 
-# %% ../../nbs/views/03_card.ipynb #925532f7
+# %% ../../nbs/views/03_card.ipynb #2ad1730d
 _CARD = View("card_card.html")
 
-# %% ../../nbs/views/03_card.ipynb #8bce7490
+
 def summary_card(summary: Summary, alone: bool = True) -> Markup:
-    "A run's summary as HTML. A card that is not `alone` is in a report, which has the style and the failures."
-    shown: dict[str, object] = {
-        "cost": cost_text(summary),
-        "by_history": history_text(summary),
-        "warnings": warnings_of(summary),
-        "sections": sections(summary),
-    }
-    shown |= {"causes": cause_lists(summary, 8), "destructive": destructive_steps(summary)}
-    card = _CARD(alone=alone, coverage=RUN_KINDS[summary.kind].coverage(summary), **shown)
+    "A run's summary as HTML. A card that is not `alone` is part of a report."
+    scores, mistakes = text.key_figures(summary)
+    warnings, notes = text.trust(summary) if alone else (text.warnings_of(summary.notices), [])
+    kind = RUN_KINDS[summary.kind]
+    card = _CARD(
+        alone=alone,
+        coverage=kind.coverage(summary),
+        scores=text.sections(summary, scores),
+        remarks=[one for one in (text.history_text(summary), text.cost_text(summary)) if one],
+        mistakes=text.sections(summary, mistakes),
+        destructive=text.destructive_steps(summary),
+        failed=some(kind.failed_tasks(summary), 20),
+        causes=text.cause_lists(summary, 3),
+        warnings=warnings,
+        notes=notes,
+        where=text.IN_PYTHON,
+        everything=text.sections(summary),
+    )
     return styled(Markup("<h3>%s</h3>") % summary.model + card) if alone else card

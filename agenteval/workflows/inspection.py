@@ -54,17 +54,18 @@ def describe(dataset: Dataset, max_model_len: int, output_length: int) -> str:
     related = families(outlines, notes)
     room = prompt_room(max_model_len, output_length)
     lengths = [
-        f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}, which a run trims",
+        f"over --max_model_len {max_model_len:,}, with room for a reply: {_over(histories, room)}, to be trimmed",
         f"over --output_length {output_length:,}, without reasoning: {_over(replies, output_length)}",
     ]
     lines = [
-        f"{dataset.name}: {models.total():,} trajectories in {len(related):,} independent groups, "
-        f"{len(histories):,} steps ({with_calls:,} with calls), {called.total():,} calls",
+        f"{dataset.name}: {counted(models.total(), 'trajectory', 'trajectories')} in "
+        f"{counted(len(related), 'independent group')}, {counted(len(histories), 'step')} "
+        f"({with_calls:,} with tool calls), {counted(called.total(), 'tool call')}",
         *bullets("Trajectories by model", [_counted(models)]),
-        *bullets("Calls by tool", [_counted(called)]),
+        *bullets("Tool calls by tool", [_counted(called)]),
         *bullets(f"The reference's own invalid calls: {faults.total():,}", [_counted(faults)]),
-        *bullets(f"Lengths, at {BYTES_PER_TOKEN} bytes a token", lengths),
-        *bullets("What it can decide", [str(resolution(related))]),
+        *bullets(f"Lengths, at {BYTES_PER_TOKEN} bytes per token", lengths),
+        *bullets("Statistical power", [str(resolution(related))]),
         *bullets("Changed or skipped", [str(one) for one in as_notices(notes)]),
     ]
     return "\n".join(lines)
@@ -95,7 +96,7 @@ def overlap(test: Dataset, train: Dataset) -> str:
     found = [f"{name}: {count} of {len(tested[name])} steps" for name, count in shared.items() if count]
     relatives = _related(test_outlines, train_outlines, notes)
     related = [f"{name}: related to {other}" for name, other in relatives.items() if not shared[name]]
-    heading = f"{len(found):,} of {len(tested):,} test trajectories were trained on, in {train.name}"
+    heading = f"{len(found):,} of {len(tested):,} test trajectories have steps in {train.name} (contamination)"
     skipped = [str(one) for one in as_notices(notes) if one.severity != "info"]
     lines = [
         heading,
