@@ -37,13 +37,13 @@ from .folders import Listing, cleared, content, is_under, listing, remove
 from .sandbox import Sandbox, Setting
 from .task import Source, Task
 
-# %% ../../nbs/tasks/03_repository.ipynb #5362d9c7
+# %% ../../nbs/tasks/03_repository.ipynb #23cbfbcd
 class BrokenTask(Exception):
-    "A task cannot be set up or tested, which is no fault of the model."
+    "A task cannot be set up or tested. This is not a model error."
 
 
 def git_bytes(repo: Path, *words: str, **variables: str) -> bytes:
-    "Exactly what a git command prints in `repo`. Raises `BrokenTask` if it fails."
+    "The exact output of a git command in `repo`. Raises `BrokenTask` if the command fails."
     elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")  # A git hook sets these.
     environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
     environment |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", **variables}
@@ -59,7 +59,7 @@ def _run_git(repo: Path, words: Sequence[str], variables: Mapping[str, str]) -> 
 
 
 def git(repo: Path, *words: str) -> str:
-    "What a git command prints in `repo`, without the white space around it."
+    "The output of a git command in `repo`, without leading and trailing whitespace."
     return _run_git(repo, words, {}).strip()
 
 
@@ -108,7 +108,7 @@ _CREDENTIALS = re.compile(
 
 
 def _selection(repo: Path) -> tuple[Callable[[str], bool], list[str]]:
-    "A test of whether a path belongs to the folder's code, and the paths whose absence may surprise the user."
+    "A predicate for the paths that belong to the folder's code, and the excluded paths that the user may miss."
     in_git = any((folder / ".git").exists() for folder in (repo, *repo.parents))
     if in_git and (tracked := _names(_run_git(repo, ["ls-files", "-z", "--recurse-submodules"], {}))):
         paths = {*tracked, *(str(parent) for name in tracked for parent in Path(name).parents)}
@@ -124,7 +124,7 @@ def _selection(repo: Path) -> tuple[Callable[[str], bool], list[str]]:
 
 # %% ../../nbs/tasks/03_repository.ipynb #0af5d28d
 def _folder_files(task: Task) -> tuple[Listing, list[str]]:
-    "The files to copy from a task's folder, and those to tell the user of."
+    "The files to copy from a task's folder, and the excluded files to report to the user."
     repo, tests, private = Path(str(task.repo)), held_back_by(task), list(task._source.left_out)
     is_code, others = _selection(repo)
 
@@ -150,9 +150,9 @@ def _write_folder(task: Task, target: Path) -> None:
             shutil.copy2(repo / name, target / name)
             (target / name).chmod(found.st_mode | S_IWUSR)
 
-# %% ../../nbs/tasks/03_repository.ipynb #c0c4ca40
+# %% ../../nbs/tasks/03_repository.ipynb #3707787f
 def _submodules(listed: str) -> dict[str, str]:
-    "The commit of each submodule by its path, from what `ls-files --stage` or `ls-tree` printed."
+    "The commit of each submodule by its path, from the output of `ls-files --stage` or `ls-tree`."
     entries = (re.fullmatch(r"160000 (?:commit )?(\w+)(?: 0)?\t(.*)", line, re.S) for line in _names(listed))
     return {entry[2]: entry[1] for entry in entries if entry}
 
@@ -173,9 +173,9 @@ def _fill_pointer(root: Path, name: str, stores: Iterable[Path]) -> None:
             raise BrokenTask(f"Its file {name} is in Git LFS, and not in this clone. Run `git lfs fetch --all`.")
         shutil.copyfile(stored, root / name)
 
-# %% ../../nbs/tasks/03_repository.ipynb #c101653c
+# %% ../../nbs/tasks/03_repository.ipynb #db1f6f18
 def _check_out(repo: Path, commit: str, work_tree: Path) -> Path:
-    "Write a commit under `work_tree`, and give the folder there that stands for `repo`."
+    "Check out a commit under `work_tree`, and return the folder there that corresponds to `repo`."
     root = work_tree / git(repo, "rev-parse", "--show-prefix")
     root.mkdir(parents=True, exist_ok=True)
     stores = [repo / git(repo, "rev-parse", "--git-common-dir")]
@@ -205,7 +205,7 @@ def _check_out(repo: Path, commit: str, work_tree: Path) -> Path:
 
 
 def _write_commit(task: Task, commit: str, target: Path) -> None:
-    "Lay a commit's files over those in `target`."
+    "Write a commit's files into `target`, replacing any that exist."
     with tempfile.TemporaryDirectory(dir=target.parent) as work_tree:
         root = _check_out(Path(str(task.repo)), commit, Path(work_tree))
         found = listing(root)
@@ -259,13 +259,13 @@ def _cache() -> Path:
 
 
 def pinned(task: Task, private: Sequence[Any], network: bool, known: dict[Any, str]) -> Task:
-    "The task with its paths made whole and its content identified. `known` spares reading one repository twice."
+    "The task with absolute paths and content hashes. `known` is a cache that avoids reading a repository twice."
     hidden = task.test_files
     tests = ""
     if isinstance(hidden, str | Path):
         hidden = Path(hidden).expanduser().resolve()
         if not hidden.is_dir():
-            raise InputError(f"The task {excerpt(task.id)!r}: its test_files, {hidden}, are no folder.")
+            raise InputError(f"The task {excerpt(task.id)!r}: its test_files path, {hidden}, is not a folder.")
         tests = folder_hash(hidden, ["__pycache__"])
     elif hidden:
         tests = digest(hidden)
@@ -275,7 +275,9 @@ def pinned(task: Task, private: Sequence[Any], network: bool, known: dict[Any, s
         return task
     repo = Path(task.repo).expanduser().resolve()
     if not repo.is_dir():
-        raise InputError(f"The task {excerpt(task.id)!r}: its repo is no folder here. Clone a remote one first.")
+        raise InputError(
+            f"The task {excerpt(task.id)!r}: its repo is not a local folder. Clone a remote repository first."
+        )
     try:
         return _with_code(task, repo, source._replace(left_out=_inside(repo, [*private, hidden, _cache()])), known)
     except (BrokenTask, OSError) as error:
@@ -303,9 +305,9 @@ def _add_pytest(sandbox: Sandbox, deps: Path) -> None:
     (deps / "bin/pytest").write_text(f"#!{sandbox.deps}/bin/python\nimport pytest\nraise SystemExit(pytest.main())\n")
     (deps / "bin/pytest").chmod(0o755)
 
-# %% ../../nbs/tasks/03_repository.ipynb #52a5aacf
+# %% ../../nbs/tasks/03_repository.ipynb #70339ef6
 def _copies(base: Path, tracked: Collection[str]) -> dict[str, list[str]]:
-    "For each file under `base` that the set-up copied, the files of the repository that it equals."
+    "For each file under `base` that the set-up copied, the repository files that are identical to it."
 
     def label(name: str) -> tuple[str, ...]:
         return tuple(name.split("/")[-2 if name.endswith("/__init__.py") else -1 :])
@@ -325,7 +327,7 @@ def _copies(base: Path, tracked: Collection[str]) -> dict[str, list[str]]:
             found[name] = [one for one in namesakes[label(name)] if content(base / "repo" / one, len(data)) == data]
     return {name: sources for name, sources in found.items() if sources}
 
-# %% ../../nbs/tasks/03_repository.ipynb #111c6dd2
+# %% ../../nbs/tasks/03_repository.ipynb #655e4bfe
 SETUP_SECONDS = 1800
 
 
@@ -343,7 +345,7 @@ def _build(task: Task, base: Path, confined: bool) -> None:
         status, said = sandbox.run(list(command), SETUP_SECONDS)
         if status != 0:
             offline = task.setup and not network
-            hint = " It had no network; `allow_setup_network=True` gives it that." if offline else ""
+            hint = " It had no network. To allow that, pass `allow_setup_network=True`." if offline else ""
             raise BrokenTask(f"{what} {'took too long' if status is None else 'failed'}.{hint}\n{said.strip()[-1500:]}")
 
     if commit := task._source.setup_commit or task._source.commit:
@@ -393,9 +395,9 @@ def _latest(name: str, renew: bool = False) -> str:
             note.write_text(uuid.uuid4().hex)
         return note.read_text() if note.exists() else name
 
-# %% ../../nbs/tasks/03_repository.ipynb #afae1416
+# %% ../../nbs/tasks/03_repository.ipynb #63a5f277
 def base_of(task: Task, confined: bool) -> Path:
-    "The folder with a task's `repo` and `deps`, which is built if it is not there."
+    "The folder with a task's `repo` and `deps`. It is built if it does not exist yet."
     if task._source.broken or (task.setup and not confined):
         raise BrokenTask(task._source.broken or "A setup needs the sandbox, where each attempt's copy is at one path.")
     base = _cache() / (task._source.base or _latest(_base_name(task, confined, {})))
@@ -406,7 +408,7 @@ def base_of(task: Task, confined: bool) -> Path:
             (base / "ready").touch()
     return base
 
-# %% ../../nbs/tasks/03_repository.ipynb #5ccfb183
+# %% ../../nbs/tasks/03_repository.ipynb #54e9e708
 def prepared(
     tasks: Sequence[Task], limit: int | None, private: Sequence[Any], network: bool, confined: bool, anew: bool = False
 ) -> list[Task]:
@@ -427,7 +429,7 @@ def prepared(
 
 
 def _built(task: Task, base: str, confined: bool) -> tuple[str, str]:
-    "The name of a base, and why it could not be built."
+    "The name of a base, and the reason why it could not be built, if any."
     try:
         base_of(replace(task, _source=task._source._replace(base=base)), confined)
     except BrokenTask as error:
@@ -435,9 +437,9 @@ def _built(task: Task, base: str, confined: bool) -> tuple[str, str]:
         return base, str(error)
     return base, ""
 
-# %% ../../nbs/tasks/03_repository.ipynb #746dbe65
+# %% ../../nbs/tasks/03_repository.ipynb #20564736
 def _linked(base: Path, view: Path, part: str) -> Path:
-    "The `repo` or `deps` of a view, which is made if it is not there."
+    "The `repo` or `deps` folder of a view. It is created if it does not exist yet."
     if not (view / part).exists():
         view.mkdir(exist_ok=True)
         done = subprocess.run(["cp", "-al", base / part, view], capture_output=True, text=True)
@@ -453,9 +455,9 @@ def _change_commit(task: Task, code: Path, tracked: Iterable[str]) -> None:
             remove(code / name)
     _write_commit(task, task._source.commit, code)
 
-# %% ../../nbs/tasks/03_repository.ipynb #3c94a7f9
+# %% ../../nbs/tasks/03_repository.ipynb #cdf939c9
 def _giveaways(task: Task, code: Path) -> list[str]:
-    "The files that hold a task's solution or its hidden tests, other than at their own paths."
+    "The files that contain a task's solution or hidden tests, other than at their own paths."
     solution = task.solution if isinstance(task.solution, Mapping) else {"patch": task.solution}
     texts = {name: text for name, text in solution.get("files", {}).items() if os.path.lexists(code / name)}
     texts |= task.test_files if isinstance(task.test_files, Mapping) else {}
@@ -469,7 +471,7 @@ def _giveaways(task: Task, code: Path) -> list[str]:
         if status.st_size in sizes and name not in texts and (content(code / name) or b"").strip() in secrets
     ]
 
-# %% ../../nbs/tasks/03_repository.ipynb #51ec43ad
+# %% ../../nbs/tasks/03_repository.ipynb #fc4a6618
 def _replace_copy(path: Path, data: bytes | None) -> None:
     mode = path.stat().st_mode
     for one in [path, *path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc")]:
@@ -480,14 +482,14 @@ def _replace_copy(path: Path, data: bytes | None) -> None:
 
 
 def _version(task: Task, code: Path, name: str) -> bytes | None:
-    "A file of the repository as this task has it."
+    "This task's version of a file in the repository."
     if task.repo and task.files and name in task.files:
         return task.files[name].encode(errors="surrogateescape")
     return content(code / name, 2**30)
 
-# %% ../../nbs/tasks/03_repository.ipynb #6a835715
+# %% ../../nbs/tasks/03_repository.ipynb #e0c4b608
 def fit(task: Task, base: Path, view: Path) -> list[str]:
-    "Make in `view` the parts of `base` that differ for this task. Gives the paths to hold back until its tests run."
+    "Create in `view` the parts of `base` that differ for this task. Returns the paths to hide until its tests run."
     record = json.loads((base / "files.json").read_text())
     code, tests = base / "repo", held_back_by(task)
     if task._source.setup_commit:

@@ -23,18 +23,18 @@ from ..records import digest
 # %% ../../nbs/tasks/01_task.ipynb #6e3660ee
 @dataclass
 class Attempt:
-    """One try at a task. A figure that is left at None is reported as unknown.
+    """One try at a task. A field that is left as None is reported as unknown.
 
     Args:
         output: The final answer.
         messages: The whole conversation in OpenAI chat form, if there was one.
         tool_calls: The number of tool calls that were made.
-        hit_step_cap: Whether the agent was stopped by its limit on steps.
+        hit_step_cap: Whether the agent was stopped by the step limit.
         prompt_tokens: The input tokens of all requests together.
         completion_tokens: The output tokens of all requests together.
         cost_usd: What the attempt cost, in dollars.
-        trial: Which attempt at its task this is, counted from 0. The harness sets it.
-        state: The object behind the task's tools, for a code check to look at. It is not stored.
+        trial: The number of this attempt at its task, counted from 0. The harness sets it.
+        state: The object behind the task's tools, which a code check can inspect. It is not stored.
 
     Example:
         def generate(task):
@@ -54,9 +54,17 @@ class Attempt:
     trial: int = 0
     state: Any = field(default=None, repr=False)
 
-# %% ../../nbs/tasks/01_task.ipynb #09e4505a
+# %% ../../nbs/tasks/01_task.ipynb #5a1c40cf
+def _validate_tests(source: str) -> None:
+    tree = ast.parse(source, "its tests")
+    compile(tree, "its tests", "exec")
+    can_fail = ast.Assert | ast.Raise | ast.Call | ast.Import | ast.ImportFrom
+    if not any(isinstance(node, can_fail) for node in ast.walk(tree)):
+        raise ValueError("its tests check nothing. `tests` must hold the Python source itself, not a file name")
+
+# %% ../../nbs/tasks/01_task.ipynb #fc0e0bcd
 class Source(NamedTuple):
-    "What a run found out about a task's repository: the identity of its content and tests, or why it is unusable."
+    "What a run knows about a task's repository: the hashes of its content and tests, or why it is unusable."
 
     content: str = ""
     tests: str = ""
@@ -67,7 +75,7 @@ class Source(NamedTuple):
     setup_commit: str = ""
     base: str = ""  # The name of its set-up in the cache.
 
-# %% ../../nbs/tasks/01_task.ipynb #8c653839
+# %% ../../nbs/tasks/01_task.ipynb #f54aac35
 class _InAttempt:
     _workspace: Any
 
@@ -77,7 +85,7 @@ class _InAttempt:
         return Path(self._open().root)
 
     def run(self, command: str, timeout: float = 120) -> "subprocess.CompletedProcess[str]":
-        "Inside `generate`: run a shell command in the attempt's sandbox. Its errors are in `stdout` too."
+        "Inside `generate`: run a shell command in the attempt's sandbox. Its stderr is included in `stdout`."
         status, said = self._open()._shell(command, timeout)
         return subprocess.CompletedProcess(command, 124 if status is None else status, said, "")
 
@@ -86,10 +94,10 @@ class _InAttempt:
             raise InputError("Only a task with files or a repo has a folder, and only while `generate` works on it.")
         return self._workspace
 
-# %% ../../nbs/tasks/01_task.ipynb #15d2c4b2
+# %% ../../nbs/tasks/01_task.ipynb #4fc6036a
 Tools = Sequence[Callable[..., Any]] | Callable[[], Any]
 
-
+# %% ../../nbs/tasks/01_task.ipynb #7f5b815b
 @dataclass(frozen=True)
 class Task(_InAttempt):
     """A piece of work for an agent, and how to check it. An attempt must pass all checks that its task has.
@@ -173,15 +181,7 @@ class Task(_InAttempt):
         except (ValueError, TypeError, SyntaxError, RecursionError, re.error, msgspec.MsgspecError) as error:
             raise InputError(f"The task {excerpt(self.id, 60)!r}: {error}") from None
 
-# %% ../../nbs/tasks/01_task.ipynb #f9dd5329
-def _validate_tests(source: str) -> None:
-    tree = ast.parse(source, "its tests")
-    compile(tree, "its tests", "exec")
-    can_fail = ast.Assert | ast.Raise | ast.Call | ast.Import | ast.ImportFrom
-    if not any(isinstance(node, can_fail) for node in ast.walk(tree)):
-        raise ValueError("its tests check nothing. `tests` holds the Python source itself, not a file's name")
-
-# %% ../../nbs/tasks/01_task.ipynb #66117dfa
+# %% ../../nbs/tasks/01_task.ipynb #71dca1a4
 def _validate_combination(task: Task) -> None:
     if not task.has_folder and (task.tests or task.test_command or task.setup):
         raise ValueError("tests need files or a repo")
@@ -196,7 +196,7 @@ def _validate_combination(task: Task) -> None:
     if task.test_timeout is not None and not (type(task.test_timeout) in (int, float) and task.test_timeout > 0):
         raise ValueError(f"test_timeout is a number of seconds above 0, such as 1200, not {task.test_timeout!r}")
 
-# %% ../../nbs/tasks/01_task.ipynb #efc68ea7
+
 def _validate(task: Task) -> None:
     if not task.id or not isinstance(task.prompt, str) or not task.prompt.strip():
         raise ValueError("it needs an id and a prompt")
@@ -221,7 +221,7 @@ def _validate(task: Task) -> None:
 
 # %% ../../nbs/tasks/01_task.ipynb #394762f8
 def identity_parts(task: Task, patterns: bool = True) -> list[Any]:
-    "All that decides an attempt and its code check, with or without its `patterns`."
+    "Everything that affects an attempt and its code check, with or without the task's `patterns`."
     parts: list[Any] = [task.id, task.prompt, task.system, task.files and dict(task.files)]
     parts += [code_hash(task.tools), code_hash(task.code_check)]
     if patterns:
