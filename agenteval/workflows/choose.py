@@ -43,7 +43,7 @@ def _including(runs: dict[str, Run], one: Run | str | None, role: str) -> tuple[
         raise InputError(f"The {role} {one} is not among the runs: {', '.join(runs)}.")
     return runs, one
 
-# %% ../../nbs/workflows/10_choose.ipynb #f7370abd
+# %% ../../nbs/workflows/10_choose.ipynb #c61ddcd7
 def compare(
     *runs: Runs, metrics: str | Sequence[str] = (), baseline: Run | str | None = None, by: str | None = None
 ) -> pd.DataFrame:
@@ -53,10 +53,10 @@ def compare(
         runs: Runs, lists of runs, or output folders.
         metrics: The metrics to compare. By default, all that both runs have.
         baseline: Compare each run with this one only. It is a run, or the name of one of the `runs`.
-        by: Also split each row by skill, tool, position or a metadata key.
+        by: Also break down each row by skill, tool, position or a metadata key.
 
     Returns:
-        A row for each pair and metric, with the difference b minus a, its interval, and a verdict.
+        One row per pair and metric, with the difference b minus a, its 95% confidence interval, and a verdict.
 
     Example:
         ae.compare("results", metrics="action_score", baseline="checkpoint-500")
@@ -74,7 +74,7 @@ def compare(
     if table.empty:
         raise InputError(
             "These runs share no step with a value for the same metric, so they cannot be compared. "
-            "A step is the same only with the same system prompt, tools and history."
+            "Two steps match only if they have the same system prompt, tools and history."
         )
     if len(named) > FEW and not base:
         notify("many_pairs", len(table))
@@ -110,7 +110,7 @@ def _rankings(runs: dict[str, Run], metric: str | None, base: str | None, teache
 # %% ../../nbs/workflows/10_choose.ipynb #d6e9e7d7
 @dataclass(frozen=True, repr=False)
 class Recommendation(Ranking):
-    "Which run is best, and which may be as good. `others` are the verdicts on other kinds of run."
+    "The best run, and the runs that may be as good. `others` holds the verdicts for other kinds of run."
 
     others: list["Recommendation"] = field(default_factory=list)
 
@@ -121,13 +121,15 @@ class Recommendation(Ranking):
 def recommend(
     *runs: Runs, metric: str | None = None, baseline: Run | str | None = None, ceiling: Run | str | None = None
 ) -> Recommendation:
-    """Rank runs by one metric, on the steps that all of them scored. An unfit or vetoed run is not ranked.
+    """Rank runs by one metric, on the steps that all of them scored.
+
+    A run is not ranked if it is vetoed, or if its score is not valid for ranking.
 
     Args:
         runs: Runs, lists of runs, or output folders.
-        metric: The metric to rank by. By default the action score, or for tasks completion.
-        baseline: Give each run's difference from this one, in place of the best.
-        ceiling: The teacher's own run, which is shown and not ranked.
+        metric: The metric to rank by. By default, the action score for replays and completion for task runs.
+        baseline: Report each run's difference from this run, instead of from the best run.
+        ceiling: The teacher model's own run, which is shown but not ranked.
 
     Returns:
         The `best` run's name, those that are `tied` with it, the `excluded` ones with their reasons, and the `values`.
@@ -150,7 +152,7 @@ def plot(runs: Runs, kind: str = "curve", metric: str | None = None, *, ceiling:
         runs: A run, a list of runs, or an output folder.
         kind: curve, cost, differences, outcomes, tools, confusion or scores.
         metric: The metric to draw. By default, the one that runs are ranked by.
-        ceiling: The teacher's own run, to draw as a line.
+        ceiling: The teacher model's own run, which is drawn as a line.
 
     Example:
         ae.plot("results", "curve").savefig("curve.png")
@@ -164,7 +166,7 @@ def plot(runs: Runs, kind: str = "curve", metric: str | None = None, *, ceiling:
 
 
 def explore(run: Run | str | Path, baseline: Run | str | Path | None = None) -> "Explorer":
-    """Walk through a run's failures in a notebook, and label its steps.
+    """Browse a run's failures in a notebook, and label its steps.
 
     Args:
         run: A run, or its folder.

@@ -33,10 +33,10 @@ from ..store.manifest import JudgeRecord, Manifest
 from ..store.stored import StoredRun
 from .reporting import refresh_folder, store_scores
 
-# %% ../../nbs/workflows/02_grading.ipynb #8bce0dea
+# %% ../../nbs/workflows/02_grading.ipynb #132c22f9
 @dataclass
 class Scoring:
-    "How a run is to be scored. With `outcome` the judge also decides if tasks were done. A `function` can too."
+    "How to score a run. With `outcome`, the judge also decides whether each task was done. So can a `function`."
 
     spec: RunSpec
     outcome: bool = False
@@ -52,7 +52,7 @@ class Scoring:
 
     @property
     def lacking(self) -> str | None:
-        "Why the judging that was asked for cannot be done, if it cannot."
+        "The reason why the requested judging cannot be done, or `None` if it can."
         if self.kinds and self.judge is None:
             return f"{', '.join(self.kinds)} needs a judge. Name one, or set AGENTEVAL_JUDGE_MODEL."
         if self.judge and (variable := getattr(self.judge.resolved_model, "missing_key", None)):
@@ -60,7 +60,7 @@ class Scoring:
         return None
 
     def announce(self) -> None:
-        "Say at the start what will be left undone."
+        "Warn at the start about judging that will not be done."
         if self.spec.judge and not self.kinds:
             notify("judge_unused")
         if self.lacking:
@@ -71,19 +71,19 @@ class Scoring:
         return [ModelJudge(kind, judge, manifest.judges.get(kind), redactor) for kind in self.kinds] if judge else []
 
     def without_cost(self) -> "Scoring":
-        "The same rules, with no judge, check or tracker."
+        "The same scoring rules without judges, user checks, trackers or plots."
         return Scoring(replace(self.spec, eval_type="rule_check", judge=None, checks=(), report_to=(), plot=False))
 
     def enter(self, manifest: Manifest) -> None:
-        "Put the rules into a manifest. A setting of `None` keeps what the run was last graded with."
+        "Record the rules in a manifest. A setting of `None` keeps the value that the run was last graded with."
         if self.meanings is not None:
             manifest.actions = [self.meanings] if self.meanings else []
         if self.spec.parse_text_calls is not None:
             manifest.parse_text_calls = self.spec.parse_text_calls
 
-# %% ../../nbs/workflows/02_grading.ipynb #ea036562
+# %% ../../nbs/workflows/02_grading.ipynb #bbb9c85f
 def coming_metrics(provides: Iterable[str], scoring: Scoring) -> dict[str, Metric]:
-    "The metrics of a run whose collectors provide these things."
+    "The metrics that a run will have, given what its collectors provide."
     given: dict[str, dict[str, str]] = {name: {} for name in (*provides, "actions")}
     scorers = [one for one in (*registered(given), *scoring.own) if "replies" in given or "likelihood" in one.requires]
     for kind in scoring.kinds:
@@ -92,9 +92,9 @@ def coming_metrics(provides: Iterable[str], scoring: Scoring) -> dict[str, Metri
     metrics = (one for each in scorers for one in full_metrics(each.name, declaration(each, given, False)))
     return {one.name: one for one in with_highest(metrics, 1 if scoring.outcome else scoring.spec.trials)}
 
-# %% ../../nbs/workflows/02_grading.ipynb #796e41e7
+# %% ../../nbs/workflows/02_grading.ipynb #546ed78b
 def _own_rules(run: StoredRun, spec: RunSpec) -> list[Scorer]:
-    "The rule check with the user's rules, if they are given now."
+    "The rule check with the user's equivalence rules, if this command was given any."
     manifest = run.manifest
     if spec.equivalence is None and manifest.equivalence:
         known_as = identity("rule_check", manifest.scorers["rule_check"])
@@ -106,12 +106,12 @@ def _own_rules(run: StoredRun, spec: RunSpec) -> list[Scorer]:
     manifest.equivalence = spec.equivalence.describe() if spec.equivalence else []
     return [RuleCheck(spec.equivalence)] if manifest.equivalence else []
 
-# %% ../../nbs/workflows/02_grading.ipynb #be971306
+# %% ../../nbs/workflows/02_grading.ipynb #b968abea
 def grade(folder: RunFolder, scoring: Scoring) -> Run:
-    "Score, summarise and report a run's stored replies. The caller holds the run's lock."
+    "Score, summarise and report a run's stored replies. The caller must hold the run's lock."
     stored, spec, failure = StoredRun(folder), scoring.spec, None
     if not stored.manifest.testset:
-        raise InputError(f"The run {folder.name} was interrupted. The command that started it resumes it.")
+        raise InputError(f"The run {folder.name} was interrupted. Run the command that started it again to resume.")
     scoring.enter(stored.manifest)
     given = [*_own_rules(stored, spec), *scoring.own]
     (folder / "summary.json").unlink(missing_ok=True)

@@ -35,21 +35,21 @@ class Job:
     session: Callable[[Model | None, Path], Session] = Session
     stopping: EarlyStopping | None = None
 
-# %% ../../nbs/workflows/01_pipeline.ipynb #c6f82b69
+# %% ../../nbs/workflows/01_pipeline.ipynb #d54b3794
 def output_root(output_dir: str | Path | None) -> tuple[Path, object]:
-    "The output folder, and what keeps it alive if it is a temporary one."
+    "The output folder and, if it is temporary, the object that keeps it from being deleted."
     if output_dir is None:
         return Path((scratch := tempfile.TemporaryDirectory(prefix="agenteval-")).name), scratch
     if not isinstance(output_dir, str | os.PathLike):
-        raise InputError("`output_dir=` is the name of a folder.")
+        raise InputError(f"`output_dir=` must be the name of a folder, not {type(output_dir).__name__}.")
     return Path(output_dir).expanduser(), None
 
-# %% ../../nbs/workflows/01_pipeline.ipynb #4171f15c
+# %% ../../nbs/workflows/01_pipeline.ipynb #9740e8e8
 Pending = list[tuple[Collector, dict[str, str]]]
 
 
 def plan_run(job: Job, store: Path) -> tuple[Plan, Pending]:
-    "The run's plan, and what each collector has still to do. Test sets are copied into `store`."
+    "The run's plan, and the pending work of each collector. Test sets are copied into `store`."
     origin, spec = job.collectors[-1].origin(), job.scoring.spec
     earlier = claim(job.folder, origin, spec.overwrite)
     plan = Plan(job.folder, spec, new_manifest(origin, job.folder, earlier), earlier, earlier is None, store)
@@ -57,9 +57,9 @@ def plan_run(job: Job, store: Path) -> tuple[Plan, Pending]:
         plan.manifest.provides = {name: {} for name in collector.provides} | plan.manifest.provides
     return plan, [(collector, collector.pending(plan)) for collector in job.collectors]
 
-# %% ../../nbs/workflows/01_pipeline.ipynb #6ae37606
+# %% ../../nbs/workflows/01_pipeline.ipynb #0c93b6f4
 def collect(job: Job, plan: Plan, pending: Pending) -> None:
-    "Do what is pending. The caller holds the run's lock."
+    "Do the pending work. The caller must hold the run's lock."
     has_work = any(items for _, items in pending)
     with job.session(job.collectors[0].model, job.folder.log_path) as session:
         if has_work:
@@ -83,9 +83,9 @@ def _finish(job: Job, plan: Plan) -> None:
     plan.manifest.notes = merged(plan.manifest.notes, as_notices(plan.redactor.notes))
     job.folder.save(plan.manifest)
 
-# %% ../../nbs/workflows/01_pipeline.ipynb #fbc458d2
+# %% ../../nbs/workflows/01_pipeline.ipynb #0a9829ab
 def run_pipeline(job: Job) -> Run:
-    "Make or continue a run, and grade it."
+    "Create or resume a run, and grade it."
     with file_errors():
         upgrade_folder(job.folder.root)
         with job.folder.locked():
