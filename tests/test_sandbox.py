@@ -120,7 +120,7 @@ def test_every_style_of_hidden_test_runs_and_says_why_it_failed(style):
 
 
 def test_a_files_name_is_no_test():
-    with pytest.raises(ae.InputError, match="file's name"):
+    with pytest.raises(ae.InputError, match="not a file name"):
         ae.Task("t", "Fix it.", files={}, tests="test_calc.py")
 
 

@@ -161,13 +161,13 @@ def test_trials_that_could_not_differ_are_refused(tmp_path):
         for work in (ae.evaluate, ae.dry_run):
             with pytest.raises(ae.InputError, match="At temperature 0"):
                 work(data(), greedy, trials=2)
-        with pytest.raises(ae.InputError, match="likelihood samples no reply"):
+        with pytest.raises(ae.InputError, match="likelihood does not sample replies"):
             sampled(server, 2, eval_type="likelihood")
     with pytest.raises(ae.InputError, match="At temperature 0"):
         ae.sweep(data(), tmp_path, trials=2)
     with pytest.raises(ae.InputError, match="At temperature 0"):
         ae.TrainerCallback(data(), trials=2)
-    with pytest.raises(ae.InputError, match="recorded step has one reply"):
+    with pytest.raises(ae.InputError, match="recorded step has only one reply"):
         ae.evaluate(data(), ae.Recorded(), trials=2)
     with pytest.raises(ae.InputError, match='"trial" must be from 0 to 1'):
         ae.evaluate(data(), ae.Predictions([{"trajectory_id": "t0", "step": 0, "message": "a"}]), trials=2)
