@@ -23,9 +23,9 @@ from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args, get_origin
 
 from .errors import InputError, excerpt, short_repr
 
-# %% ../nbs/01_spec.ipynb #45f2d742
+# %% ../nbs/01_spec.ipynb #a9145152
 class About(NamedTuple):
-    "What a field knows about itself, beside its name, type and default."
+    "The metadata of a setting, apart from its name, type and default."
 
     help: str
     flag: str | bool
@@ -55,9 +55,9 @@ def setting(
         return field(default_factory=dict, repr=not secret, metadata=metadata)
     return field(default=default, repr=not secret, metadata=metadata)
 
-# %% ../nbs/01_spec.ipynb #59b81c81
+# %% ../nbs/01_spec.ipynb #ee5ec29e
 def settings_of(*groups: type) -> list[Field[Any]]:
-    "The settings of these groups, each once."
+    "The settings of these groups, without duplicates."
     return list(dict.fromkeys(one for group in groups for one in fields(group) if "about" in one.metadata))
 
 
@@ -70,7 +70,7 @@ def choices(one: Field[Any]) -> tuple[Any, ...]:
     kinds = (one.type, *get_args(one.type))
     return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
-# %% ../nbs/01_spec.ipynb #eead966b
+# %% ../nbs/01_spec.ipynb #3fc2b722
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     "A group of settings."
@@ -83,7 +83,7 @@ class Spec:
             if value is None and one.default is None:
                 continue
             if choices(one) and value not in choices(one):
-                raise InputError(f"`{one.name}=` is {' or '.join(choices(one))}.")
+                raise InputError(f"`{one.name}=` must be {' or '.join(choices(one))}.")
             if least is None and above is None:
                 continue
             if not hasattr(value, "__float__"):
@@ -93,17 +93,17 @@ class Spec:
             if above is not None and not value > above:
                 raise InputError(f"`{one.name}=` must be more than {above}.")
 
-# %% ../nbs/01_spec.ipynb #5fb1eb14
+# %% ../nbs/01_spec.ipynb #fa07e3ff
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RequestSpec(Spec):
     "How requests are sent."
 
-    concurrency: int = setting(32, "How many requests each server is sent at the same time.", "N", least=1)
+    concurrency: int = setting(32, "The maximum number of concurrent requests to each server.", "N", least=1)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RedactionSpec(Spec):
-    "What is replaced in all that is written or sent on."
+    "What is redacted from all data that is stored or sent."
 
     keep_secrets: bool = setting(False, "Do not replace tokens, keys and passwords with placeholders.")
     anonymize: bool = setting(False, "Also replace home folders, user names and e-mail addresses.")
@@ -118,9 +118,9 @@ def _words(given: str | Sequence[str], name: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(given) if isinstance(given, str) else map(str, given))
     except ValueError as error:
-        raise InputError(f"`{name}=`: {error}.") from None
+        raise InputError(f"`{name}=` cannot be split into shell arguments: {error}.") from None
 
-# %% ../nbs/01_spec.ipynb #45439af1
+# %% ../nbs/01_spec.ipynb #38996f6c
 TRACKERS = ("tensorboard", "wandb", "mlflow")
 
 
@@ -140,9 +140,9 @@ class OutputSpec(RedactionSpec):
             if name not in TRACKERS:
                 raise InputError(f"`report_to=` takes {', '.join(TRACKERS)}, not {excerpt(name)!r}.")
             if not find_spec(name):
-                raise InputError(f"`report_to={name}` needs that package: pip install {name}")
+                raise InputError(f"`report_to={name}` needs a package that is not installed. Run: pip install {name}")
 
-# %% ../nbs/01_spec.ipynb #ad2f20b0
+# %% ../nbs/01_spec.ipynb #71cee33b
 EVAL_TYPES = ("rule_check", "likelihood", "llm_msg", "llm_req")
 
 
@@ -152,8 +152,8 @@ class ScoringSpec(Spec):
 
     eval_type: str | Sequence[str] = setting(
         "rule_check",
-        "Which scores to compute: any of rule_check, likelihood (not for tasks), llm_msg (a judge scores each step) "
-        "and llm_req (a judge scores each user request).",
+        "Which scores to compute: any of rule_check, likelihood (not for tasks), llm_msg (an LLM judge scores each "
+        "step) and llm_req (an LLM judge scores each user request).",
         "LIST",
     )
     judge: Any = setting(
@@ -167,12 +167,12 @@ class ScoringSpec(Spec):
         super().__post_init__()
         object.__setattr__(self, "eval_type", _names(self.eval_type))
         if unknown := [kind for kind in self.eval_type if kind not in EVAL_TYPES]:
-            raise InputError(f"`eval_type=` has no {unknown[0]!r}. Choose from {', '.join(EVAL_TYPES)}.")
+            raise InputError(f"`eval_type=` cannot be {unknown[0]!r}. Choose from {', '.join(EVAL_TYPES)}.")
 
-# %% ../nbs/01_spec.ipynb #ec6f554e
+# %% ../nbs/01_spec.ipynb #086dd1f2
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TrialSpec(Spec):
-    "How often the same work is asked for."
+    "How many times each step or task is repeated."
 
     trials: int = setting(
         1, "The number of samples at each step of a replay, or of attempts at each task.", "N", least=1
@@ -184,17 +184,17 @@ class TrialSpec(Spec):
             raise InputError("`trials=` must be a whole number.")
         object.__setattr__(self, "trials", int(self.trials))
 
-# %% ../nbs/01_spec.ipynb #11f68428
+# %% ../nbs/01_spec.ipynb #b34c9e8f
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ReplaySpec(TrialSpec):
     "How a test set is replayed, and how replies are compared with the reference."
 
-    equivalence: Any = setting(None, "An ae.Equivalence: your rules for when two calls are the same.", flag=False)
+    equivalence: Any = setting(None, "An ae.Equivalence: your rules for when two tool calls are equal.", flag=False)
     actions: str | Path | Mapping[str, Any] | None = setting(
-        None, "A file that says what your own tools and commands do, for the action score.", "FILE"
+        None, "A file that describes what your own tools and commands do, for the action score.", "FILE"
     )
     parse_text_calls: bool | None = setting(
-        None, "Read calls out of the reply's text, in any known syntax. By default, a stored run keeps its setting."
+        None, "Parse tool calls in any known syntax from the reply's text. By default, a stored run keeps its setting."
     )
     on_overflow: Literal["skip", "trim"] | None = setting(
         None, "Whether to skip or trim a history that is too long. By default trim, but a stored run keeps its setting."
@@ -205,7 +205,7 @@ class ReplaySpec(TrialSpec):
 class AttemptSpec(TrialSpec):
     "Which attempts are made."
 
-    limit: int | None = setting(None, "Use only the first so many tasks.", "N", least=1)
+    limit: int | None = setting(None, "Use only this many tasks, from the start of the suite.", "N", least=1)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -219,7 +219,7 @@ class AgentSpec(Spec):
 class SandboxSpec(Spec):
     "What a task's commands may do."
 
-    allow_unsandboxed_commands: bool = setting(False, "Let the model run any command as you, without a sandbox.")
+    allow_unsandboxed_commands: bool = setting(False, "Let the model run any command as your user, without a sandbox.")
     allow_setup_network: bool = setting(False, "Let the tasks' setup commands use the network.")
 
 # %% ../nbs/01_spec.ipynb #1a75d94b
@@ -258,7 +258,7 @@ class HarborSpec(Spec):
         super().__post_init__()
         object.__setattr__(self, "harbor_args", _words(self.harbor_args, "harbor_args"))
 
-# %% ../nbs/01_spec.ipynb #0b034a02
+# %% ../nbs/01_spec.ipynb #55618abf
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SweepSpec(Spec):
     "Which checkpoints of a training run are evaluated, and where."
@@ -266,9 +266,11 @@ class SweepSpec(Spec):
     checkpoints: str | Sequence[int | str] = setting(
         "all", "Which checkpoints to evaluate: all, steps such as 500,1000, or every:N.", "WHICH", flag_default=None
     )
-    watch: bool = setting(False, "Go on with new checkpoints as training writes them, until Ctrl-C.")
-    watch_timeout: float | None = setting(None, "Stop watching after so many seconds without a new one.", "S", least=0)
-    early_stop: bool = setting(False, "Stop evaluating a checkpoint once it is clearly worse than the best one.")
+    watch: bool = setting(False, "Keep evaluating new checkpoints as training saves them, until Ctrl-C.")
+    watch_timeout: float | None = setting(
+        None, "Stop watching after this many seconds without a new checkpoint.", "S", least=0
+    )
+    early_stop: bool = setting(False, "Stop evaluating a checkpoint once it is significantly worse than the best one.")
     ray: str | None = setting(None, "Run a task for each checkpoint on this Ray cluster, such as auto.", "ADDRESS")
     gpus_per_model: int = setting(1, "The number of GPUs for each Ray task.", "N", least=0)
 
@@ -279,15 +281,15 @@ class RunSpec(
 ):
     "All settings of a run, apart from its data and its models."
 
-# %% ../nbs/01_spec.ipynb #a4013a5d
+# %% ../nbs/01_spec.ipynb #bbccd305
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DataSpec(RedactionSpec):
     "How a test set is read."
 
     format: str | Callable[[Any], Any] | None = setting(
         None,
-        "A format such as sharegpt, or your own as file.py[:name]: a file that registers formats, and one of them "
-        "or a reader function. By default it is detected.",
+        "The data format, such as sharegpt. For your own format, give file.py[:name], where name is a format that "
+        "the file registers or a reader function in it. By default, the format is detected.",
         "NAME",
     )
     tools: str | Path | list[dict[str, Any]] | None = setting(
@@ -300,15 +302,15 @@ class DataSpec(RedactionSpec):
         None, "Use only the steps whose model's name contains this text, such as opus.", "TEXT"
     )
     steps: Literal["all", "last"] = setting("all", "Whether to evaluate all steps of a trajectory, or only the last.")
-    limit: int | None = setting(None, "Use only the first so many trajectories.", "N", least=1)
-    skip_bad_lines: bool = setting(False, "Count a line that cannot be read and go on, instead of stopping.")
-    skip_failed_steps: bool = setting(False, "Exclude the steps whose own call failed or was rejected.")
+    limit: int | None = setting(None, "Use only this many trajectories, from the start of the data.", "N", least=1)
+    skip_bad_lines: bool = setting(False, "Skip and count the lines that cannot be read, instead of stopping.")
+    skip_failed_steps: bool = setting(False, "Exclude the steps whose own tool call failed or was rejected.")
     keep_copies: bool = setting(False, "Do not deduplicate: count a step each time that the data repeats it.")
 
-# %% ../nbs/01_spec.ipynb #d0f8b725
+# %% ../nbs/01_spec.ipynb #61ad4d20
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SamplingSpec(Spec):
-    "How a model is asked."
+    "How replies are requested from a model."
 
     temperature: float = setting(0.0, "The sampling temperature.", "T")
     output_length: int | None = setting(
@@ -327,8 +329,8 @@ class SamplingSpec(Spec):
     )
     max_model_len: int | None = setting(
         None,
-        "The context length of a vLLM that we start: by default 65536, or the model's own limit if that is less. For "
-        "a server that does not report its own, the length to trim histories to.",
+        "The context length of the vLLM that agenteval starts. By default 65536, or the model's limit if lower. "
+        "For a server that does not report its context length, histories are trimmed to this length.",
         "N",
         above=0,
     )
@@ -338,26 +340,26 @@ class SamplingSpec(Spec):
         if not 0 <= self.temperature < math.inf:
             raise InputError("`temperature=` must be 0 or more.")
         if self.price is not None and not (len(self.price) in (2, 3, 4) and all(0 <= p < math.inf for p in self.price)):
-            raise InputError("A price is dollars per million input and output tokens, such as 3,15.")
+            raise InputError("`price=` must be dollars per million input and output tokens, such as 3,15.")
         if taken := {"model", "messages", "tools", "stream", "max_tokens", "temperature"} & set(self.extra_body):
             raise InputError(f"`extra_body=` cannot set {', '.join(sorted(taken))}: agenteval sets that itself.")
 
-# %% ../nbs/01_spec.ipynb #d9e713f5
+# %% ../nbs/01_spec.ipynb #fcb7f88c
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EndpointSpec(Spec):
-    "What else there is to know about a server that is already up."
+    "More settings for a server that is already running."
 
     replicas: Sequence[str] = setting((), "The addresses of more servers with the same model.", flag=False)
-    answers_as: str | None = setting(None, "The model's name in the server's answers, if that differs.", "NAME")
+    answers_as: str | None = setting(None, "The model's name in the server's responses, if that differs.", "NAME")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class VllmSpec(Spec):
     "How vLLM serves a checkpoint."
 
-    tensor_parallel_size: int | None = setting(None, "The number of GPUs for one copy of the model.", "N", above=0)
+    tensor_parallel_size: int | None = setting(None, "The number of GPUs for each replica of the model.", "N", above=0)
     data_parallel_size: int | None = setting(
-        None, "The number of copies of the model. By default, the two sizes together use all GPUs.", "N", above=0
+        None, "The number of replicas of the model. By default, the two sizes together use all GPUs.", "N", above=0
     )
     tool_call_parser: str | None = setting(None, "vLLM's tool-call parser. By default, it is detected.", "NAME")
     reasoning_parser: str | None = setting(
@@ -373,12 +375,12 @@ class VllmSpec(Spec):
         super().__post_init__()
         object.__setattr__(self, "vllm_args", _words(self.vllm_args, "vllm_args"))
 
-# %% ../nbs/01_spec.ipynb #c54b4e62
+# %% ../nbs/01_spec.ipynb #4ed73e50
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SshSpec(Spec):
     "How to log in to the machine that runs vLLM."
 
-    user: str | None = setting(None, "The user's name. By default, the one that ssh uses.", "NAME", flag="remote_user")
+    user: str | None = setting(None, "The SSH user. By default, the one that ssh uses.", "NAME", flag="remote_user")
     port: int | None = setting(None, "The SSH port. By default, the one that ssh uses.", "N", flag="remote_port")
     password: str | None = setting(
         None,
@@ -387,31 +389,31 @@ class SshSpec(Spec):
         flag="remote_password",
         secret=True,
     )
-    key: str | None = setting(None, "A private key's file. By default, those that ssh uses.", "FILE", flag="remote_key")
+    key: str | None = setting(None, "A private key file. By default, those that ssh uses.", "FILE", flag="remote_key")
     accept_host_key: str | None = setting(None, "Trust a new host whose key has this fingerprint.", "SHA256:...")
-    conda_env: str | None = setting(None, "The environment on that machine that has vLLM.", "NAME_OR_PATH")
+    conda_env: str | None = setting(None, "The remote environment in which vLLM is installed.", "NAME_OR_PATH")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class JudgeSpec(Spec):
-    "What a judge is asked."
+    "What is sent to an LLM judge."
 
     rubrics: str | Path | Sequence[str | Path] = setting(
-        (), "A file that replaces or extends a rubric. There may be several.", "FILE", flag="rubric", action="append"
+        (), "A file that replaces or extends a rubric. You can give several.", "FILE", flag="rubric", action="append"
     )
     language: str = setting("en", "The language of the judge's reasons, such as zh.", "LANG", flag="judge_language")
-    show_reference: bool = setting(False, "Show the reference's step to the judge of steps.")
+    show_reference: bool = setting(False, "Show the reference step to the judge that scores steps (llm_msg).")
     context_length: int | None = setting(
         None,
-        "The maximum number of tokens in a request to the judge. By default 65536, or the server's limit if less.",
+        "The maximum number of tokens in a request to the judge. By default 65536, or the server's limit if lower.",
         "N",
         flag="judge_context",
         least=1024,
     )
 
-# %% ../nbs/01_spec.ipynb #4a646d07
+# %% ../nbs/01_spec.ipynb #f388a14c
 def help_of(one: Field[Any]) -> str:
-    "A setting's sentence, with its default."
+    "A setting's help text, with its default."
     if one.default is MISSING or one.default is False or one.default in (None, (), ""):
         return about(one).help
     return f"{about(one).help} Default: {str(one.default).removesuffix('.0')}."

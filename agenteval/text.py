@@ -7,7 +7,7 @@ __all__ = ['BYTES_PER_TOKEN', 'storable', 'shortened']
 
 # %% ../nbs/01_text.ipynb #2ac3b205
 def storable(text: str) -> str:
-    "The text with a question mark for each character that UTF-8 cannot hold."
+    "The text with a question mark for each character that UTF-8 cannot encode."
     return text.encode(errors="replace").decode()
 
 # %% ../nbs/01_text.ipynb #b29ba39d
@@ -15,12 +15,12 @@ BYTES_PER_TOKEN = 3
 
 # %% ../nbs/01_text.ipynb #c656f860
 def shortened(text: str | bytes, limit: int, *, separator: str = "\n", length: int | None = None) -> str:
-    """A text without its middle, if it is longer than `limit`.
+    """Remove the middle of a text that is longer than `limit`.
 
     Args:
-        text: A string, which is measured in characters, or UTF-8, which is measured in bytes.
-        limit: How much to keep. The marker comes on top of that.
-        separator: What stands on each side of the marker.
+        text: A string, which is measured in characters, or UTF-8 bytes, which are measured in bytes.
+        limit: How much to keep. The marker is not counted.
+        separator: The text on each side of the marker.
         length: The length of the whole text, if `text` holds only its two ends.
     """
     missing = (len(text) if length is None else length) - limit
