@@ -3,7 +3,9 @@ project:
 
 format:
   html:
-    theme: default
+    theme: { light: default, dark: [default, dark.scss] }
+    respect-user-color-scheme: true
+    highlight-style: a11y
     css: styles.css
     toc: true
     code-overflow: wrap

@@ -1,4 +1,8 @@
-"""Check the built site: every link and anchor exists, the math renders, search works, and nothing is fetched."""
+"""Check the built site.
+
+Every link and anchor exists, the math renders, search works, nothing is fetched, and pages are readable on a phone
+and in dark mode.
+"""
 
 import shutil
 import sys
@@ -12,6 +16,27 @@ from urllib.parse import unquote, urlsplit
 from playwright.sync_api import sync_playwright
 
 SITE = Path(__file__).resolve().parents[1] / "_docs"
+# Colours are mixed on a canvas, since backgrounds can be translucent. The contrast ratio is that of WCAG 2.
+DARK_MODE_FAULTS = """() => {
+    const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+    const luminance = colours => {
+        for (const colour of ["white", ...colours]) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
+        const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map(value => (value / 255) ** 2.2);
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b;
+    };
+    const behind = one => one ? [...behind(one.parentElement), getComputedStyle(one).backgroundColor] : [];
+    const faults = [];
+    for (const part of ["main", "#quarto-sidebar"])
+        if (luminance(behind(document.querySelector(part))) > 0.1) faults.push(`${part} has a light background`);
+    for (const one of document.body.querySelectorAll("*")) {
+        const text = [...one.childNodes].find(node => node.nodeType == Node.TEXT_NODE && node.data.trim());
+        if (!text || !one.checkVisibility()) continue;
+        const colours = behind(one), pair = [luminance(colours), luminance([...colours, getComputedStyle(one).color])];
+        if ((Math.max(...pair) + 0.05) / (Math.min(...pair) + 0.05) < 3)
+            faults.push(`"${text.data.trim().slice(0, 40)}" has too little contrast`);
+    }
+    return faults;
+}"""
 
 
 class Quiet(SimpleHTTPRequestHandler):
@@ -54,6 +79,17 @@ def broken_math():
                 yield f"{path.relative_to(SITE)}: its math does not render"
 
 
+def broken_in_dark_mode():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(offline=True, color_scheme="dark")
+        for path in [path for folder in (".", "guides", "metrics", "views") for path in (SITE / folder).glob("*.html")]:
+            page.goto(path.as_uri())
+            page.evaluate("document.getAnimations().forEach(transition => transition.finish())")
+            for fault in page.evaluate(DARK_MODE_FAULTS)[:3]:
+                yield f"{path.relative_to(SITE)}: in dark mode, {fault}"
+
+
 def broken_on_a_server():
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=SITE))
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -73,7 +109,7 @@ def broken_on_a_server():
 
 if __name__ == "__main__":
     faults = (
-        [*broken_links(), *broken_math(), *broken_on_a_server()]
+        [*broken_links(), *broken_math(), *broken_in_dark_mode(), *broken_on_a_server()]
         if (SITE / "index.html").exists()
         else ["There is no site."]
     )
