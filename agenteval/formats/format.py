@@ -12,20 +12,20 @@ from typing import Any
 
 from .messages import Raw
 
-# %% ../../nbs/formats/03_format.ipynb #60ceb3c0
+# %% ../../nbs/formats/03_format.ipynb #fd0541a7
 @dataclass(frozen=True)
 class Format:
     """One way to store conversations.
 
     Args:
-        name: What `format=` calls it. A row format and a log format may share a name.
-        detect: Whether a row, or the first line of a log, is in this format.
+        name: Its name in `format=`. A row format and a log format may share a name.
+        detect: A function that returns whether a row, or the first line of a log, is in this format.
         read: For rows, a function from a row and the notes to one chat row or a list of them. For a log, a class that
-            is made from the notes, is given each line by `add`, and then gives chat rows by `rows`.
+            is constructed with the notes, receives each line through `add`, and then returns chat rows from `rows`.
         log: Whether a whole file is one session.
-        refines: The more general formats that may also claim its data. They give way to this one.
-        wraps: Whether `read` gives rows in any built-in format, which are then detected and read in their turn.
-        verbatim: Whether it sees a row as it was written, before keys are respelled and JSON text is parsed.
+        refines: The more general formats that may also match its data. This format takes priority over them.
+        wraps: Whether `read` returns rows in any built-in format, which are then detected and read again.
+        verbatim: Whether it receives a row as it was written, before keys are renamed and JSON text is parsed.
     """
 
     name: str

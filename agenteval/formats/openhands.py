@@ -80,7 +80,7 @@ def _from_sdk(event: Raw, notes: Notes) -> Raw | None:
     notes[Note("items_skipped", excerpt(text_of(kind), 40))] += 1
     return None
 
-# %% ../../nbs/formats/16_openhands.ipynb #d9648e40
+# %% ../../nbs/formats/16_openhands.ipynb #bce43bd4
 class Log(ContextLog):
     "OpenHands events, read one at a time."
 
@@ -88,34 +88,34 @@ class Log(ContextLog):
         super().__init__(notes)
         self._replies: dict[str, Raw] = {}
 
-    def _condense(self, told: Raw) -> None:
+    def _condense(self, fields: Raw) -> None:
         self.notes[Note("compactions")] += 1
-        first, last = told.get("forgotten_events_start_id"), told.get("forgotten_events_end_id")
-        forgotten = told.get("forgotten_event_ids") or ()
+        first, last = fields.get("forgotten_events_start_id"), fields.get("forgotten_events_end_id")
+        forgotten = fields.get("forgotten_event_ids") or ()
         if not forgotten and first is not None:
             forgotten = range(first, (last or 0) + 1)
-        summary = [{"role": "user", "content": told["summary"]}] if told.get("summary") else []
+        summary = [{"role": "user", "content": fields["summary"]}] if fields.get("summary") else []
         kept = []
         for message in self.contexts[-1].messages:
             if "event" in message and message["event"] not in forgotten:
                 kept.append(message)
-            else:  # The summary takes the place of the first message that goes.
+            else:  # The summary takes the place of the first message that is removed.
                 kept += summary
                 summary = []
         self.contexts.append(Context(kept + summary, len(kept + summary), self.contexts[-1].tools))
 
     def add(self, event: Any) -> None:
-        told = event.get("args") or event
+        fields = event.get("args") or event
         context = self.contexts[-1]
         if event.get("kind") == "Condensation" or event.get("action") == "condensation":
-            return self._condense(told)
+            return self._condense(fields)
         message = _from_sdk(event, self.notes) if "kind" in event else _from_v0(event, self.notes)
         if not message:
             if "kind" in event and event["kind"] != "ConversationStateUpdateEvent" and find_call(event):
                 self.refuse(event)
             return
         if message["role"] == "system":
-            context.tools = [tool for tool in told.get("tools") or () if "function" in tool]
+            context.tools = [tool for tool in fields.get("tools") or () if "function" in tool]
         if (reply := message.get("reply")) and reply in self._replies:
             self._replies[reply]["tool_calls"] += message["tool_calls"]
             return

@@ -38,7 +38,7 @@ def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, dict[s
         names = ([column_name(cell) for cell in row] for row in islice(reader, 30))
         if header := next((row for row in names if len(row) > 1 and set(row) & set(wanted)), None):
             if twice := [name for name, count in Counter(header).items() if name and count > 1]:
-                raise ValueError(f"the column {twice[0]} is there twice")
+                raise ValueError(f"the column {twice[0]} appears twice. Rename or delete one of them")
             for row in reader:
                 if any(cell.strip() for cell in row[len(header) :]):
                     raise ValueError(f"line {reader.line_num} has more cells than the header")
@@ -47,9 +47,9 @@ def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, dict[s
             return
     raise ValueError(f"no header was found. It needs a column named {' or '.join(wanted)}")
 
-# %% ../../nbs/formats/05_sheets.ipynb #7161b4d1
+# %% ../../nbs/formats/05_sheets.ipynb #81a16ab1
 def read_sheet(source: Sheet, wanted: Collection[str]) -> list[tuple[str, dict[str, str]]]:
-    "Each row that is not blank, with where it stands. The header is the first row with one of the `wanted` names."
+    "Each row that is not blank, with its location. The header is the first row with one of the `wanted` names."
     found: Iterable[tuple[str, Any]]
     if not isinstance(source, str | Path):
         listed = source.to_dict("records") if hasattr(source, "to_dict") else source

@@ -24,9 +24,9 @@ from .registry import chat_rows, reading_as, registered, unwrapped
 from ..notices import Note, Notes
 from ..records import Trajectory
 
-# %% ../../nbs/formats/19_sources.ipynb #dd20bdfb
+# %% ../../nbs/formats/19_sources.ipynb #9d4637de
 def refuse_pipe(source: str | Path) -> None:
-    "Raise an error if this names something that can be read only once."
+    "Raise an error if the path is a pipe or a device, which can be read only once."
     path = os.path.expanduser(source)
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(
@@ -42,7 +42,7 @@ def _data_files(folder: Path) -> list[Path]:
 
 
 def find_files(source: str | Path) -> list[Path]:
-    "The files that a file's name, a folder or a glob stands for."
+    "The data files that a file name, a folder or a glob refers to."
     path = Path(source).expanduser()
     found = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
     files = [file for one in found for file in (_data_files(one) if one.is_dir() else [one])]
@@ -53,9 +53,9 @@ def find_files(source: str | Path) -> list[Path]:
         refuse_pipe(file)
     return list(dict.fromkeys(files))
 
-# %% ../../nbs/formats/19_sources.ipynb #2da1cfdc
+# %% ../../nbs/formats/19_sources.ipynb #f007423e
 def rereadable(source: Any, expected: str) -> Any:
-    "A path or a DataFrame as it is, and any other rows as a list. `expected` is the complaint about anything else."
+    "Return a path or a DataFrame as it is, and other rows as a list. `expected` starts the error for anything else."
     if isinstance(source, str | PathLike):
         refuse_pipe(os.fspath(source))
     if isinstance(source, PathLike):
@@ -83,7 +83,7 @@ def _trajectories(rows: list[Raw], name: str, notes: Notes) -> list[Trajectory]:
 
 # %% ../../nbs/formats/19_sources.ipynb #b9d272f3
 def _row_formats(form: str | Reader | None) -> Format | list[Format]:
-    "The format that `format=` stands for, or without one all those that may be detected."
+    "The format that `format=` selects or, by default, all the formats that may be detected."
     if callable(form):
         return reader_format(form)
     formats = [one for one in registered(form) if not one.log]
@@ -91,7 +91,7 @@ def _row_formats(form: str | Reader | None) -> Format | list[Format]:
 
 
 def from_rows(rows: Iterable[Row], form: str | Reader | None, prefix: str, notes: Notes, skip_bad: bool) -> Found:
-    "The trajectories of each row, with where they stand."
+    "The trajectories of each row, with their location."
     formats = _row_formats(form)
     previous, on_line = 0, 1
     for where, number, value in rows:

@@ -19,9 +19,9 @@ from .text_calls import parse_text_calls
 from ..notices import Note, Notes
 from ..records import Message
 
-# %% ../../nbs/formats/13_training.ipynb #11b11393
+# %% ../../nbs/formats/13_training.ipynb #25eb36bf
 def calling(value: Any, turn: int) -> Raw:
-    "An assistant message from the text of a turn that calls."
+    "An assistant message from the text of a turn that makes tool calls."
     reasoning, text = split_reasoning(text_of(value))
     try:
         found = loads(text.encode())
@@ -43,13 +43,13 @@ def _results(value: Any, count: int) -> list[Any]:
         listed = None
     return listed if isinstance(listed, list) and len(listed) == count else [value]
 
-# %% ../../nbs/formats/13_training.ipynb #288d9568
+# %% ../../nbs/formats/13_training.ipynb #e66037ef
 _ROLES = {"human": "user", "gpt": "assistant", "ai": "assistant"}
 _ROLES |= dict.fromkeys(("observation", "function_response", "tool_response"), "tool")
 
 
 def from_turns(turns: list[Raw]) -> list[Raw]:
-    "Chat messages from turns in the roles of training data."
+    "Chat messages from turns that use the role names of training data."
     messages: list[Raw] = []
     for turn, said in enumerate(turns):
         role = text_of(said.get("from", said.get("role"))).strip().lower()
