@@ -26,9 +26,9 @@ from ..records import Reply, Step, Trajectory, digest, encode, step_keys
 from ..redaction import Redactor
 from .files import Journal, read_lines, replacing, write_lines
 
-# %% ../../nbs/store/02_testset.ipynb #1564807c
+# %% ../../nbs/store/02_testset.ipynb #833b123f
 class Entry(msgspec.Struct):
-    "What the index knows of a trajectory. `keys` maps the numbers of the steps to evaluate to their identities."
+    "A trajectory's entry in the index. `keys` maps the number of each step to evaluate to the step's key."
 
     id: str
     offset: int
@@ -51,17 +51,9 @@ def _entry(trajectory: Trajectory, offset: int, seen: Counter[str]) -> Entry:
     about = (trajectory.group or trajectory.id, trajectory.trial, trajectory.model, trajectory.metadata)
     return Entry(trajectory.id, offset, keys, len(every), *about, bool(trajectory.inferred_tools))
 
-# %% ../../nbs/store/02_testset.ipynb #33674f37
-_IDENTITIES: dict[str, str] = {}  # By hash, so that a hundred runs on one test set read its index once.
-
-
-def _steps(trajectory: Trajectory, entry: Entry) -> list[Step]:
-    positions = trajectory.positions()
-    return [Step(trajectory, number, positions[number], key) for number, key in entry.keys.items()]
-
-
-class StoredTestSet:
-    "The copy of a test set in an output folder."
+# %% ../../nbs/store/02_testset.ipynb #7d9cf579
+class _Files:
+    "The two files of a stored test set."
 
     def __init__(self, output_dir: Path, hash: str) -> None:
         self.hash, self.path = hash, output_dir / "testsets" / f"{hash}.jsonl"
@@ -71,29 +63,11 @@ class StoredTestSet:
     def entries(self) -> dict[str, Entry]:
         "The index, by trajectory id."
         if not (self.path.exists() and self.index_path.exists()):
-            raise InputError(f"{self.path} or its index is gone. Give `data=` to store the test set again.")
+            raise InputError(f"{self.path} or its index is missing. Pass `data=` to store the test set again.")
         return {entry.id: entry for entry in read_lines(self.index_path, Entry)}
 
-    @property
-    def models(self) -> list[str]:
-        "The authors of the reference."
-        return sorted({entry.model for entry in self.entries.values() if entry.model})
-
-    @property
-    def identity(self) -> str:
-        "The same for all test sets with the same steps, whatever else they hold."
-        if self.hash not in _IDENTITIES:
-            _IDENTITIES[self.hash] = digest(sorted(self.step_keys()))
-        return _IDENTITIES[self.hash]
-
-    @property
-    def reasoning(self) -> dict[str, str]:
-        "Whether the reference's reasoning is there, for the scores that depend on it."
-        is_there = any(message.reasoning for one in self.trajectories() for message in one.messages)
-        return {"the reference's reasoning": "shown"} if is_there else {}
-
     def __getstate__(self) -> tuple[str, bytes, bytes]:
-        "Sent to another machine, it takes its files along."
+        "The pickled state includes the content of both files."
         return self.hash, self.path.read_bytes(), self.index_path.read_bytes()
 
     def __setstate__(self, state: tuple[str, bytes, bytes]) -> None:
@@ -102,8 +76,38 @@ class StoredTestSet:
         self.path.write_bytes(state[1])
         self.index_path.write_bytes(state[2])
 
+# %% ../../nbs/store/02_testset.ipynb #dfad2c45
+_IDENTITIES: dict[str, str] = {}  # By hash, so that a hundred runs on one test set read its index once.
+
+
+def _steps(trajectory: Trajectory, entry: Entry) -> list[Step]:
+    positions = trajectory.positions()
+    return [Step(trajectory, number, positions[number], key) for number, key in entry.keys.items()]
+
+
+class StoredTestSet(_Files):
+    "The copy of a test set in an output folder."
+
+    @property
+    def models(self) -> list[str]:
+        "The names of the models that wrote the reference."
+        return sorted({entry.model for entry in self.entries.values() if entry.model})
+
+    @property
+    def identity(self) -> str:
+        "A hash that is equal for all test sets with the same steps, whatever else they hold."
+        if self.hash not in _IDENTITIES:
+            _IDENTITIES[self.hash] = digest(sorted(self.step_keys()))
+        return _IDENTITIES[self.hash]
+
+    @property
+    def reasoning(self) -> dict[str, str]:
+        "Whether the reference has reasoning, for the scores that depend on it."
+        is_there = any(message.reasoning for one in self.trajectories() for message in one.messages)
+        return {"the reference's reasoning": "shown"} if is_there else {}
+
     def step_keys(self) -> Iterator[str]:
-        "The identity of every step to evaluate."
+        "The key of every step to evaluate."
         return (key for entry in self.entries.values() for key in entry.keys.values())
 
     def trajectories(self) -> Iterator[Trajectory]:
@@ -149,7 +153,7 @@ Answered = list[tuple[Step, Reply | None]]
 
 
 def redacted(pairs: Answered, redactor: Redactor, notes: Notes) -> Answered:
-    "Steps of one trajectory and their replies, without the secrets that they were stored with. The keys stay."
+    "Steps of one trajectory and their replies, with any stored secrets redacted. The keys do not change."
     clean = redactor.trajectory(pairs[0][0].trajectory, notes)
     return [(replace(step, trajectory=clean), reply and redactor.reply(reply)) for step, reply in pairs]
 

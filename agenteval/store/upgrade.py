@@ -64,7 +64,7 @@ def _scorers(old: Raw, run: Path) -> dict[str, Declaration]:
             found[name] = msgspec.convert(known | {"section": name, "prefix": f"{name}."}, Declaration)
     return found | {kind: _judge(judge) for kind, judge in old.get("judges", {}).items()}
 
-# %% ../../nbs/store/03_upgrade.ipynb #89e9a932
+# %% ../../nbs/store/03_upgrade.ipynb #c54204aa
 def _kind(old: Raw, run: Path) -> tuple[str, dict[str, dict[str, str]]]:
     if old["origin"]["kind"] == "tasks":
         return "tasks", {"replies": {}, "attempts": {}}
@@ -79,7 +79,7 @@ def _kind(old: Raw, run: Path) -> tuple[str, dict[str, dict[str, str]]]:
 
 
 def upgraded_manifest(old: Raw, run: Path) -> Manifest:
-    "Today's manifest of the run in the folder `run`."
+    "The manifest, in the current format, of the run in the folder `run`."
     kept = "testset testset_name suite versions parse_text_calls equivalence actions mined_before dropped".split()
     fields = {key: old[key] for key in kept if key in old}
     manifest = msgspec.convert(fields | {"origin": _origin(old["origin"])}, Manifest)
@@ -91,9 +91,9 @@ def upgraded_manifest(old: Raw, run: Path) -> Manifest:
     manifest.scorers = _scorers(old, run)
     return manifest
 
-# %% ../../nbs/store/03_upgrade.ipynb #3f97f7a5
+# %% ../../nbs/store/03_upgrade.ipynb #cb2f15f3
 def upgraded_file(old: Raw) -> Raw:
-    "Today's form of any stored JSON file but the manifest."
+    "Any stored JSON file other than the manifest, in the current format."
     new = old | {"format_version": FORMAT_VERSION}
     if "steps" in old:
         kinds = {"tasks": "tasks", "recorded": "recorded"}
@@ -156,9 +156,9 @@ def _own_grades(run: Path, declared: Declaration, contents: dict[str, str]) -> I
             key = digest([digest(["rule_check", declared.scored_by]), content])
             yield Score(values | {"faults": faults.get(place, [])}, key=key)
 
-# %% ../../nbs/store/03_upgrade.ipynb #7676cf2d
+# %% ../../nbs/store/03_upgrade.ipynb #4724ab1a
 class Upgrade:
-    "What turns the run of format 1 in the folder `run` into today's format. `old` is its manifest."
+    "The changes that convert the run of format 1 in the folder `run` to the current format. `old` is its manifest."
 
     def __init__(self, old: Raw, run: Path) -> None:
         self.run, self.manifest = run, upgraded_manifest(old, run)
@@ -186,7 +186,7 @@ class Upgrade:
         return scores
 
     def copy_calibrations(self) -> None:
-        "A function judge has a new id, and its calibration is wanted under that."
+        "A function judge has a new id in the current format, so copy its calibration to that id."
         for judge in self.manifest.judges.values():
             old = self.run.parent / "calibration" / f"{judge.id}.json"
             new = old.with_stem(function_judge_id(judge.origin))
@@ -194,12 +194,12 @@ class Upgrade:
                 with old.open("rb") as source, replacing(new) as target:
                     shutil.copyfileobj(source, target)
 
-# %% ../../nbs/store/03_upgrade.ipynb #c746187a
+# %% ../../nbs/store/03_upgrade.ipynb #0d563595
 _ONCE_UNRUN = re.compile(r"^def (?:test(?!_)|check\b)|^ +async def test", re.MULTILINE)
 
 
 def former_work(parts: list[Any], tests: str, trial: int) -> str | None:
-    "The `work` that format 1 gave an attempt, if that is not today's. `parts` are what today's is a hash of."
+    "The `work` that format 1 gave an attempt, if it differs from the current one, which is a hash of `parts`."
     style = _ONCE_UNRUN.search(tests)
     return digest([digest([*parts, style[0]]), trial]) if style else None
 
