@@ -41,30 +41,30 @@ def _judge_failed(run: Run) -> "pd.Series[bool]":
     columns = [one.column for one in metrics if not one.name.endswith("_unknown_as_1")]
     return (run.scores.steps[columns].astype(float) <= _FAILING).any(axis="columns")
 
-# %% ../../nbs/export/03_mining.ipynb #4703a4a8
+# %% ../../nbs/export/03_mining.ipynb #e5ce6815
 def _scored(run: Run, keys: Collection[str] | None) -> pd.DataFrame:
-    "The scored samples, each under its place in the step table."
+    "The scored samples, indexed by their position in the step table."
     run.stored.require_unchanged()
     if not {"replies", "reference"} <= run.stored.provides.keys():
-        raise InputError(f"{run.name} has no replies beside a reference, so there is nothing to mine.")
+        raise InputError(f"There is nothing to mine in {run.name}. Use a run that has both replies and a reference.")
     steps = run.scores.steps
     rows = steps.assign(assessed=assessments(steps), judge_failed=_judge_failed(run)).reset_index()
     rows = rows[rows["status"] == "scored"].astype({"truncated": bool, "action_score": float})
     return rows if keys is None else rows[rows["key"].isin(keys)]
 
 
-def _one_a_step(ordered: pd.DataFrame, left_out: dict[str, pd.DataFrame], notes: Notes) -> pd.DataFrame:
-    "The first of each step's `ordered` samples. Any other step is counted under the first reason that it has."
+def _one_per_step(ordered: pd.DataFrame, left_out: dict[str, pd.DataFrame], notes: Notes) -> pd.DataFrame:
+    "The first of each step's `ordered` samples. Any other step is counted under the first reason that applies to it."
     seen = set(ordered["key"])
     for code, rows in left_out.items():
         notes.update([Note(code)] * len(set(rows["key"]) - seen))
         seen.update(rows["key"])
     return ordered.drop_duplicates("key").sort_index()
 
-# %% ../../nbs/export/03_mining.ipynb #0d6ba141
+# %% ../../nbs/export/03_mining.ipynb #038e84d1
 def _wrong(rows: pd.DataFrame, levels: Sequence[str], selected: bool, notes: Notes) -> pd.DataFrame:
     if unknown := {level for level in levels if level not in LEVELS or level == "same effect"}:
-        raise InputError(f"`levels=` takes different, same kind and same target, not {excerpt(min(unknown))}.")
+        raise InputError(f"`levels=` accepts different, same kind and same target, not {excerpt(min(unknown))}.")
     mistake, cut = rows["assessed"] == "mistake", rows["truncated"]
     chosen = mistake | rows["judge_failed"] | rows["action_level"].isin(levels)
     same = (rows["action_level"] == "same effect") & ~mistake
@@ -74,21 +74,21 @@ def _wrong(rows: pd.DataFrame, levels: Sequence[str], selected: bool, notes: Not
         "mined_same_effect": rows[same & (chosen | selected)],
     }
     wrong = rows.assign(no_mistake=~mistake)[chosen & ~same & ~cut]
-    return _one_a_step(wrong.sort_values(["no_mistake", "action_score"]), left_out, notes)
+    return _one_per_step(wrong.sort_values(["no_mistake", "action_score"]), left_out, notes)
 
-# %% ../../nbs/export/03_mining.ipynb #ab9efaba
+# %% ../../nbs/export/03_mining.ipynb #707d3e43
 def _disagreeing(rows: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     differ = rows.groupby("key")["action_score"].transform("nunique") > 1
-    return _one_a_step(rows[differ], {"mined_same_reward": rows}, notes)
+    return _one_per_step(rows[differ], {"mined_same_reward": rows}, notes)
 
-# %% ../../nbs/export/03_mining.ipynb #b8c6b828
+# %% ../../nbs/export/03_mining.ipynb #32c67755
 MIN_SCORE = 0.9
 
 
 def _best(rows: pd.DataFrame, min_score: float, notes: Notes) -> pd.DataFrame:
     is_safe = (rows["assessed"] != "mistake") & ~rows["truncated"] & ~rows["judge_failed"]
     good = rows[is_safe & (rows["action_score"] >= min_score)]
-    return _one_a_step(
+    return _one_per_step(
         good.sort_values("action_score", ascending=False, kind="stable"), {"mined_no_good_sample": rows}, notes
     )
 
@@ -117,9 +117,9 @@ def _as_reference(sample: StepSample) -> StepSample:
     context = Context(trajectory, sample.repo_state.meanings, False, None)
     return step_sample(context, structs.replace(sample.source, trajectory=trajectory), None)
 
-# %% ../../nbs/export/03_mining.ipynb #cfb4cb40
+# %% ../../nbs/export/03_mining.ipynb #042e146f
 def _example(conversation: Conversation, sample: StepSample, kind: str, budget: int, reasoning: bool) -> Example | None:
-    "A step as a training row, or `None` if it does not fit. A `budget` of 0 is no limit."
+    "A step as a training row, or `None` if it does not fit. A `budget` of 0 means no limit."
     rejected = _rejected(sample.reply, reasoning) if kind == "dpo" and sample.reply else None
     if not (step := conversation.shown(sample, budget - len(encode(rejected)) if budget else None)):
         return None
@@ -146,26 +146,26 @@ def _examples(
         if example := _example(conversation, taught, kind, budget, reasoning):
             yield sample, example
 
-# %% ../../nbs/export/03_mining.ipynb #3d5b2847
+# %% ../../nbs/export/03_mining.ipynb #ecf07722
 def _chosen(
     run: Run, kind: str, keys: Collection[str] | None, levels: Sequence[str], min_score: float | None, notes: Notes
 ) -> pd.DataFrame:
     if kind not in ("sft", "dpo", "rl", "best"):
-        raise InputError("`kind=` is sft, dpo, rl or best.")
+        raise InputError("`kind=` must be sft, dpo, rl or best.")
     if levels and kind not in ("sft", "dpo"):
-        raise InputError("`levels=` is for the kinds sft and dpo.")
+        raise InputError("`levels=` applies only to the kinds sft and dpo.")
     if min_score is not None and not (kind == "best" and 0 < min_score <= 1):
-        raise InputError("`min_score=` is above 0 and at most 1, and is for the kind best.")
+        raise InputError("`min_score=` applies only to the kind best, and must be above 0 and at most 1.")
     rows = _scored(run, keys)
     if kind == "rl" and run.stored.manifest.trials == 1:
-        raise InputError("Rows for rl need several samples a step. Run with `trials=8` and a `temperature=` above 0.")
+        raise InputError("Rows for rl need several samples per step. Run with `trials=8` and a `temperature=` above 0.")
     if kind == "rl":
         return _disagreeing(rows, notes)
     if kind == "best":
         return _best(rows, min_score or MIN_SCORE, notes)
     return _wrong(rows, [levels] if isinstance(levels, str) else levels, keys is not None, notes)
 
-# %% ../../nbs/export/03_mining.ipynb #cb6b0c94
+# %% ../../nbs/export/03_mining.ipynb #3bfaf1f1
 def mine_steps(
     run: Run,
     path: str | Path,
@@ -180,15 +180,15 @@ def mine_steps(
     keys: Collection[str] | None = None,
     **redaction: bool,
 ) -> tuple[pd.DataFrame, str]:
-    "Write the steps of this kind, or those among `keys`. Gives their scored samples, and what to tell the user."
+    "Write the steps of this kind, optionally only those in `keys`. Returns their samples, and a message for the user."
     if max_tokens is not None and max_tokens < 1:
-        raise InputError("`max_tokens=` is at least 1.")
+        raise InputError("`max_tokens=` must be at least 1.")
     path = Path(path).expanduser()
     notes = Notes()
     chosen = _chosen(run, kind, keys, levels, min_score, notes)
     budget = (max_tokens or 0) * BYTES_PER_TOKEN
     redactor = Redactor(RedactionSpec(**redaction))
-    written: dict[str, tuple[str, str]] = {}  # Each written step's content key, as it is stored and once redacted.
+    written: dict[str, tuple[str, str]] = {}  # Each written step's content key, before and after redaction.
 
     def found() -> Iterator[Example]:
         for name, rows in chosen.groupby("trajectory_id", sort=False):
@@ -201,11 +201,12 @@ def mine_steps(
             for sample, example in _examples(taken, kind, budget, not drop_reasoning, notes):
                 left_out = notes[Note("export_media_tags")]
                 yield example
-                if notes[Note("export_media_tags")] == left_out:  # The writer took it.
+                if notes[Note("export_media_tags")] == left_out:  # The writer did not exclude it.
                     written[sample.key] = known_by[sample.source.number]
 
     said = write_examples(found(), path, to, notes, overwrite, "sft" if kind == "best" else kind)
     with file_errors():
         remember(run.output_dir, Batch(path.name, sorted({key for both in written.values() for key in both})))
-    leak = f"A checkpoint that is trained on them cannot be fairly scored on {run.record.testset.name}."
-    return chosen[chosen["key"].isin(written)], "\n".join([*map(str, as_notices(notes)), said, leak])
+    warning = f"A checkpoint that is trained on these rows cannot be fairly scored on {run.record.testset.name}"
+    warning += ", because of contamination (train/test overlap)."
+    return chosen[chosen["key"].isin(written)], "\n".join([*map(str, as_notices(notes)), said, warning])
