@@ -163,7 +163,7 @@ def test_harbors_steps_of_one_reply_are_joined():
 
 def test_iflow_is_refused_as_a_whole():
     source = shared("data/logs/iflow.jsonl")
-    with pytest.raises(ae.InputError, match=r"iflow: .*not read.*style of Claude Code.*callId"):
+    with pytest.raises(ae.InputError, match=r"iflow: .*not supported.*style of Claude Code.*callId"):
         read(source)
     assert read(source, skip_bad_lines=True) == ([], {"bad_lines": 1})
 
@@ -203,7 +203,7 @@ OBSERVED = {"source": "agent", "message": "do seen", "observation": {"results": 
     ids=range(20),
 )
 def test_calls_that_are_not_read_are_refused_with_what_was_seen(rows):
-    with pytest.raises(ae.InputError, match=r"tool calls in a form that is not read.*seen.*reader\.py"):
+    with pytest.raises(ae.InputError, match=r"tool calls in a form that is not supported.*seen.*reader\.py"):
         read(rows)
 
 

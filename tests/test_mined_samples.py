@@ -129,10 +129,10 @@ def test_they_are_redacted_and_remembered(kind):
 def test_bad_settings_are_refused(run):
     single = ae.evaluate([trajectory("s", "Yes.")], lambda messages, tools: "No.", "other")
     for source, path, kind, settings, said in [
-        (single, "a.jsonl", "rl", {}, "several samples a step"),
+        (single, "a.jsonl", "rl", {}, "several samples per step"),
         (run, "a.jsonl", "rl", {"to": "llamafactory"}, "trl, verl, ms-swift"),
         (run, "a.jsonl", "best", {"to": "verl"}, "trl, llamafactory, ms-swift"),
-        (run, "a.jsonl.gz", "rl", {"to": "verl"}, "verl reads no"),
+        (run, "a.jsonl.gz", "rl", {"to": "verl"}, "verl cannot read"),
         (run, "a.jsonl", "rl", {"levels": ["different"]}, "`levels=`"),
         (run, "a.jsonl", "sft", {"min_score": 0.5}, "`min_score=`"),
         (run, "a.jsonl", "best", {"min_score": 80}, "`min_score=`"),

@@ -170,14 +170,14 @@ def _rl_settings(to: str, path: Path, limit: int) -> Iterator[tuple[str, Any, st
         yield "remove_unused_columns", False, "The reward reads the columns reference, history and tools."
     elif to == "verl":
         yield "data.train_files", str(path), "The rows."
-        yield "data.max_prompt_length", limit, "Drop no row, with any tokenizer. Lower it to save memory."
+        yield "data.max_prompt_length", limit, "No row is dropped, with any tokenizer. Lower it to save memory."
         yield "algorithm.adv_estimator", "grpo", "Compare the samples of one step."
         yield "reward.custom_reward_function.path", "pkg://agenteval.evaluator.reward", "The action score."
-        yield "reward.custom_reward_function.name", "compute_score", "Its form for verl."
+        yield "reward.custom_reward_function.name", "compute_score", "The reward function for verl."
     else:
         yield "rlhf_type", "grpo", "The kind of training that these rows are for."
         yield "dataset", [str(path)], "The rows, each with its tools."
-        yield "max_length", limit, "Cut no prompt, with any tokenizer."
+        yield "max_length", limit, "No prompt is truncated, with any tokenizer."
         yield "strict", True, "Stop at a row that cannot be read. The default drops it."
 
 
@@ -187,24 +187,24 @@ def _settings(to: str, path: Path, kind: str | None, longest: int) -> Iterator[t
     if kind == "rl":
         yield from _rl_settings(to, path, limit)
     elif to == "trl":
-        yield "max_length", None, "Cut no row. The default keeps 1,024 tokens."
+        yield "max_length", None, "No row is truncated. The default keeps 1,024 tokens."
         if not pairs:
             yield "completion_only_loss", True, "The prompt is history, and holds the steps that went wrong."
         if not kind:
-            yield "assistant_only_loss", True, "Learn no tool result and no message of the user."
+            yield "assistant_only_loss", True, "Exclude tool results and user messages from the loss."
     elif to == "llamafactory":
         yield "stage", kind or "sft", "The kind of training that these rows are for."
         yield "dataset_dir", str(path.parent), "The folder with dataset_info.json."
         yield "dataset", path.stem, "The entry there, which names the columns of the system prompt and the tools."
-        yield "cutoff_len", limit, "Cut no row, with any tokenizer. The default keeps 2,048 tokens."
+        yield "cutoff_len", limit, "No row is truncated, with any tokenizer. The default keeps 2,048 tokens."
         yield "packing", False, "A packed row would be as long as cutoff_len."
         if not pairs:
-            yield "mask_history", True, "Learn only a row's last step. The history holds the steps that went wrong."
+            yield "mask_history", True, "Train only on a row's last step. The history may hold failed steps."
     else:
         yield "dataset", [str(path)], "The rows, each with its tools."
-        yield "max_length", limit, "Drop no row, with any tokenizer."
+        yield "max_length", limit, "No row is dropped, with any tokenizer."
         yield "strict", True, "Stop at a row that cannot be read. The default drops it."
-        yield "loss_scale", "last_round" if pairs else "default", "Learn steps alone, and none with `loss: false`."
+        yield "loss_scale", "last_round" if pairs else "default", "Train only on steps without `loss: false`."
 
 # %% ../../nbs/export/02_trainers.ipynb #4aeaf050
 _TEMPLATES = {
