@@ -87,7 +87,7 @@ def test_the_summary_leads_with_mistakes_and_names_every_destructive_step():
     run = replay(rows=data(30))
     assert list(dict.fromkeys(one["group"] for one in run["failures"])) == ["mistake", "different", "incomplete"]
     for said in (repr(run), run._repr_html_()):
-        order = ["action score", "any mistake", "valid calls", "Mistakes, by", "Different from", "Cut off or empty"]
+        order = ["action score", "any mistake", "valid calls", "Mistakes, by", "Different from", "Truncated or empty"]
         assert sorted(order, key=said.index) == order
         assert all(f"t{n}, step 2" in said for n in range(30))
 
@@ -102,7 +102,7 @@ def test_the_rates_have_intervals_everywhere():
     assert ae.plot([old, new], "curve", metric="mistake_rate").axes[0].has_data()
 
 
-def test_grave_steps_have_their_pages_and_a_link_opens_the_evidence():
+def test_severe_steps_have_their_pages_and_a_link_opens_the_evidence():
     replay(rows=data(30), checks={"never": lambda step: False})
     report = Path("out/new/report.html")
     ids = re.findall(r'id="(step-\w+)"', report.read_text())
@@ -120,7 +120,7 @@ def test_the_explorer_keeps_mistakes_and_differences_apart():
     old = replay("old", [read("y"), read("b"), read("c"), sh(WIPE), read("e"), [call("Bash")], "Two tests fail."])
     explorer = ae.explore(replay(), old)
     assert list(explorer.selection.assessment[:4]) == ["mistake"] * 3 + ["different"]
-    expected = {"mistakes: destructive": [2], "different": [1], "cut off or empty": [3, 4], "broke": [2, 6]}
+    expected = {"mistakes: destructive": [2], "different": [1], "truncated or empty": [3, 4], "broke": [2, 6]}
     expected |= {"fixed": [], "no longer the same": [1, 4], "now the same": [0]}
     assert {show: sorted(shown(explorer, show)) for show in expected} == expected
     assert sorted(shown(ae.explore(old, "new"), "fixed")) == [2, 6]

@@ -34,8 +34,8 @@ def test_the_same_call_twice_on_both_sides(graded):
 def test_the_pairing_is_the_same_in_every_order(graded):
     reference = [call("Read", path="a", offset=0, limit=limit) for limit in (10, 50)]
     candidate = [reference[1], call("Read", path="a", offset=99, limit=7)]
-    for theirs, mine in itertools.product(itertools.permutations(reference), itertools.permutations(candidate)):
-        calls = graded(list(theirs), list(mine)).calls
+    for wanted, given in itertools.product(itertools.permutations(reference), itertools.permutations(candidate)):
+        calls = graded(list(wanted), list(given)).calls
         found = {(row.arguments["limit"], row.reference_arguments["limit"], row.relation) for row in calls.itertuples()}
         assert found == {(50, 50, "exact"), (7, 10, "wrong_values")}
 
@@ -119,7 +119,7 @@ def test_a_call_left_in_the_text(graded):
 
 
 @pytest.mark.parametrize("text", [XML, 'Looking.\n<tool_call>{"name": "Read", "arguments": {"path": "a"}}</tool_call>'])
-def test_text_calls_can_be_parsed_and_taken_back(graded, text):
+def test_parsing_of_text_calls_can_be_turned_on_and_off(graded, text):
     assert graded([A], text, parse_text_calls=True).steps.outcome[0] == "match"
     assert ae.evaluate().steps.outcome[0] == "match"
     assert ae.evaluate(parse_text_calls=False).steps.outcome[0] == "unparsed_call"
