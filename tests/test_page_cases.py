@@ -44,7 +44,7 @@ def test_every_judge_dimension_lists_its_worst_steps():
     with ScriptedServer(judge) as server:
         run = ae.evaluate(data, ae.Recorded(), "out", eval_type="llm_msg", judge=ae.Endpoint("judge", server.url))
     worst = {
-        title: sorted(map(int, re.findall(r"<b>1</b> case-(\d+), step 0", section)))
+        title: sorted(map(int, re.findall(r"<b>score 1</b> case-(\d+), step 0", section)))
         for title, section in sections(run).items()
         if "best score" in title
     }
@@ -193,5 +193,5 @@ def test_the_legend_of_the_token_shades_is_true_in_light_and_dark_mode():
 def test_a_report_says_that_a_run_is_below_the_trivial_baseline():
     data = [trajectory(f"t{n}", *[[call("Bash", command="make")]] * 3) for n in range(12)]
     run = ae.evaluate(data, lambda *_: "No.", "out", name="idle")
-    lead = re.findall(r'<p class="lead">(.*?)</p>', Path("out/idle/report.html").read_text(), re.DOTALL)[1]
+    lead = re.findall(r'<p class="lead">(.*?)</p>', Path("out/idle/report.html").read_text(), re.DOTALL)[2]
     assert run["action_score"] == 0 and "below" in lead

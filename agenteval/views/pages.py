@@ -159,7 +159,7 @@ def _grades(run: Run, key: str, trial: int) -> tuple[list[tuple[str, bool | None
         lines.append(f"Reason for the action score: {row['action.reason']}")
     if score != 1 or row["outcome"] in PASSING:  # A difference that has no effect is not a second verdict.
         tags.append((in_words(row["outcome"] or row["status"]), (is_same and row["outcome"] in PASSING) or None))
-        lines.append(row["cause"])
+        lines.append(f"Rule check: {row['cause']}" if row["cause"] and row["outcome"] else row["cause"])
     if row["trimmed"]:
         lines.append("The candidate saw a trimmed version of this history.")
     if row["inferred_schema_calls"]:

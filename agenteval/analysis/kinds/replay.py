@@ -178,7 +178,7 @@ def _step_filters(steps: pd.DataFrame, rows: pd.DataFrame) -> dict[str, Any]:
 # %% ../../../nbs/analysis/kinds/01_replay.ipynb #7f59c242
 _STATES = {
     "missing": "missing",
-    "error": "failed",
+    "error": "with an error",
     "context_overflow": "too long for the context",
     "trimmed": "trimmed",
 }
