@@ -103,7 +103,7 @@ def deciding_key(tool: Tool, candidate: Arguments, reference: Arguments, state: 
     ]
     for key in keys[:-1]:
         changed = {name: value for name, value in (reference | {key: candidate.get(key)}).items() if value is not None}
-        if state is None or _score(tool.name, changed, reference, state) < 1:
+        if state is None or key in ("old_string", "old_str") or _score(tool.name, changed, reference, state) < 1:
             return key
     return keys[-1] if keys else None
 
