@@ -35,7 +35,7 @@ def test_two_clicks_from_the_verdict_to_a_failure_on_a_phone():
         page.get_by_role("link", name="weak", exact=True).click()
         expect(page.locator(".lead").first).to_contain_text("action score")
         page.get_by_role("link", name="calls Bash instead of Edit").click()
-        expect(page.get_by_text("A sample: 2 of 10.").first).to_be_visible()
+        expect(page.get_by_text("Showing 2 of 10.").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         assert page.locator(".sides td:last-child").first.bounding_box()["width"] > 140
         page.get_by_role("link", name="All runs").click()
