@@ -24,9 +24,9 @@ from ..metric import ASSUMED_DIRECTION, Metric
 from ..records import encode
 from ..store.manifest import Unit
 
-# %% ../../nbs/evaluator/10_checks.ipynb #22f29686
+# %% ../../nbs/evaluator/10_checks.ipynb #be64cd81
 class Check(Scorer):
-    "A function of a step, with what is declared about its values."
+    "A function of a step, with the metric that describes its values."
 
     section = "checks"
     prefix = ""
@@ -43,15 +43,15 @@ class Check(Scorer):
     def scored_by(self) -> dict[str, str]:
         return {f"the {part} of {self.metric.name}": value for part, value in self.parts.items() if value}
 
-# %% ../../nbs/evaluator/10_checks.ipynb #62532585
+# %% ../../nbs/evaluator/10_checks.ipynb #512e8aba
 def _checked(metric: Metric) -> Metric:
     with suppress(TypeError, msgspec.MsgspecError):
         stored = msgspec.json.decode(encode(metric), type=Metric)
         if stored.span > 0:
             return stored
-    raise InputError("A metric is an ae.Metric, and `bounds=` is (lowest, highest), with None for an open end.")
+    raise InputError("A metric must be an ae.Metric, and `bounds=` must be (lowest, highest), with None for no limit.")
 
-# %% ../../nbs/evaluator/10_checks.ipynb #3aee3ce8
+# %% ../../nbs/evaluator/10_checks.ipynb #c5121afd
 def check(
     function: Callable[[StepSample], Any],
     *,
@@ -60,21 +60,23 @@ def check(
     version: str | int = "",
     name: str | None = None,
 ) -> Check:
-    """Declare which way a check's values are better, and their range.
+    """Declare whether higher or lower values of a check are better, and their range.
 
     Args:
         function: A function of one step. Its docstring is the metric's definition.
-        higher_is_better: The direction of its values.
-        bounds: Its lowest and highest value, with `None` for an open end. A value outside them is an error.
-        version: A label to raise when something that the function calls has changed.
-        name: The metric's name. The default is the function's.
+        higher_is_better: Whether higher values are better.
+        bounds: Its lowest and highest value, with `None` for no limit. A value outside them is an error.
+        version: Change this when code that the function calls has changed, so that stored scores are not reused.
+        name: The metric's name. The default is the function's name.
 
     Example:
         length = ae.check(lambda step: len(step.reply.content), name="length", higher_is_better=False)
         ae.evaluate(output_dir="results", checks=[length])["length"]
     """
     if not callable(function):
-        raise InputError("A check is a function of a step. Give `checks=` a list of them, or a dict by name.")
+        raise InputError(
+            "A check must be a function of a step. Pass `checks=` a list of functions, or a dict of them by name."
+        )
     name = getattr(function, "__name__", "") if name is None else name
     definition = inspect.getdoc(function) if inspect.isroutine(function) else None
     caveats = (ASSUMED_DIRECTION,) if higher_is_better is None else ()
@@ -131,7 +133,12 @@ def own_scorers(checks: Checks) -> list[Scorer]:
         is_unique = [one.name for one in scorers].count(scorer.name) == 1
         if not _has_free_names(scorer, names) or not is_unique:
             name = scorer.name.removeprefix("checks.")
-            raise InputError(f"A check needs a name of its own, not {name!r}. Give checks={{'my_name': function}}.")
+            raise InputError(
+                f"A check needs a name of its own, but {name!r} (or a metric of it) is reserved, used twice or not an "
+                "identifier. Rename it, or pass checks={'my_name': function}."
+            )
         if not names or scorer.unit not in get_args(Unit):
-            raise InputError(f"The scorer {scorer.name} needs metrics, and the unit step, request or attempt.")
+            raise InputError(
+                f"The scorer {scorer.name} needs at least one metric, and a unit of step, request or attempt."
+            )
     return scorers

@@ -33,12 +33,12 @@ def registered(provides: Provides) -> list[Scorer]:
     "The registered scorers that apply to a run which provides these things."
     return [scorer() for scorer in REGISTRY.values() if all(need in provides for need in scorer.requires)]
 
-# %% ../../nbs/evaluator/18_registry.ipynb #4fefa623
+# %% ../../nbs/evaluator/18_registry.ipynb #14d8e720
 Registered = TypeVar("Registered", bound=type[Scorer])
 
 
 def register_scorer(scorer: Registered) -> Registered:
-    """Give every run of this program one more scorer, as if it were built in. It can be used as a decorator.
+    """Add a scorer to every run in this Python process, as if it were built in. It can be used as a decorator.
 
     Args:
         scorer: A subclass of `ae.Scorer` that takes no arguments.
@@ -52,6 +52,6 @@ def register_scorer(scorer: Registered) -> Registered:
             def score(self, step):
                 return len(step.reply.content.split())
     """
-    own_scorers([scorer()])  # Refuses a name that is taken.
+    own_scorers([scorer()])  # Raises an error if the name is reserved.
     REGISTRY[scorer.name] = scorer
     return scorer
