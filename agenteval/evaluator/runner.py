@@ -47,7 +47,39 @@ def safely(scorer: Scorer, sample: Sample, checked: Values) -> Score:
     except Exception as error:
         return Score({}, described(error), "error")
 
-# %% ../../nbs/evaluator/20_runner.ipynb #5b22a705
+# %% ../../nbs/evaluator/20_runner.ipynb #b09bfbcc
+_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list)}
+
+
+class Stored(Scorer):
+    "Replaces a scorer whose code is not available, by reading its scores from the journal."
+
+    def __init__(self, name: str, declared: Declaration, like: Scorer | None) -> None:
+        self.name, self._like = name, like
+        self._scored_by, self._identity = declared.scored_by, identity(name, declared)
+        if like:
+            declared, self.needs_reply = declaration(like, {}, given=True), like.needs_reply
+        self.unit, self.metrics = declared.unit, declared.metrics
+        self.section, self.prefix = declared.section, declared.prefix
+        self.columns = {column: _TYPES[kind] for column, kind in declared.columns.items()}
+
+    def scored_by(self) -> dict[str, str]:
+        return self._scored_by
+
+    def score(self, sample: Sample) -> Any:
+        if self._like and not sample.replied:
+            return self._like.score(sample)
+        return sample.stored_score(self._identity) or Score(status="unjudged")
+
+    def summarize(self, section: Section) -> None:
+        replied = section.rows[section.rows["content"].notna()]
+        if (done := (replied[f"{self.name}.status"] != "unjudged").sum()) < len(replied):
+            name = self.name.removeprefix("checks.")
+            section.notices.append(notice("scorer_incomplete", done, scorer=self.name, total=len(replied), name=name))
+        if self._like:
+            self._like.summarize(section)
+
+# %% ../../nbs/evaluator/20_runner.ipynb #42c1a7cf
 Cells = Callable[[Sample], Iterable[Any]]
 _UNJUDGED = Score(status="unjudged")
 
@@ -80,38 +112,6 @@ def _row(sample: Sample, scorers: list[Cells]) -> list[Any]:
     for cells in scorers:
         row += cells(sample)
     return row
-
-# %% ../../nbs/evaluator/20_runner.ipynb #b09bfbcc
-_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list)}
-
-
-class Stored(Scorer):
-    "Replaces a scorer whose code is not available, by reading its scores from the journal."
-
-    def __init__(self, name: str, declared: Declaration, like: Scorer | None) -> None:
-        self.name, self._like = name, like
-        self._scored_by, self._identity = declared.scored_by, identity(name, declared)
-        if like:
-            declared, self.needs_reply = declaration(like, {}, given=True), like.needs_reply
-        self.unit, self.metrics = declared.unit, declared.metrics
-        self.section, self.prefix = declared.section, declared.prefix
-        self.columns = {column: _TYPES[kind] for column, kind in declared.columns.items()}
-
-    def scored_by(self) -> dict[str, str]:
-        return self._scored_by
-
-    def score(self, sample: Sample) -> Any:
-        if self._like and not sample.replied:
-            return self._like.score(sample)
-        return sample.stored_score(self._identity) or Score(status="unjudged")
-
-    def summarize(self, section: Section) -> None:
-        replied = section.rows[section.rows["content"].notna()]
-        if (done := (replied[f"{self.name}.status"] != "unjudged").sum()) < len(replied):
-            name = self.name.removeprefix("checks.")
-            section.notices.append(notice("scorer_incomplete", done, scorer=self.name, total=len(replied), name=name))
-        if self._like:
-            self._like.summarize(section)
 
 # %% ../../nbs/evaluator/20_runner.ipynb #127a3aba
 def scorers_of(run: StoredRun, given: Sequence[Scorer] = ()) -> dict[str, Scorer]:
