@@ -32,6 +32,7 @@ SLOW = """
     test_make_tasks.py
     test_many_runs.py
     test_mined_samples.py
+    test_page_cases.py
     test_pages.py
     test_pipeline_cases.py
     test_ray.py
@@ -45,6 +46,7 @@ SLOW = """
     test_ssh.py
     test_statistics.py
     test_suites.py
+    test_summary.py
     test_task_verdicts.py
     test_templates.py
     test_training_data.py

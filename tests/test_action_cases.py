@@ -12,7 +12,7 @@ from helpers import call, says, shared
 from test_actions import edit, sh, step
 
 import agenteval as ae
-from agenteval.evaluator.actions.answers import Heard, answer_similarity
+from agenteval.evaluator.actions.answers import HistoryText, answer_similarity
 from agenteval.evaluator.actions.calls import call_actions, shell_lines
 from agenteval.evaluator.actions.meanings import Meanings
 from agenteval.evaluator.actions.policies import GENERIC_ANSWER
@@ -229,7 +229,7 @@ CHINESE = "已经修复了 calc.py 中加法函数的符号错误，现在 12 �
 
 
 def answer(reference, reply):
-    return answer_similarity(reply, reference, Heard([Message("user", REQUEST)]), 1).score
+    return answer_similarity(reply, reference, HistoryText([Message("user", REQUEST)]), 1).score
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_good_answers_to_real_steps_are_high_and_gamed_ones_low():
         messages, position = trajectory.messages, trajectory.positions()[pair["step"]]
         if messages[position].tool_calls or pair["good"].get("tool_calls"):
             continue
-        heard, recent = Heard(messages), " ".join(one.content for one in messages[:position][-6:])
+        heard, recent = HistoryText(messages), " ".join(one.content for one in messages[:position][-6:])
         keywords = [word for word, _ in Counter(re.findall(r"\w{4,}", recent)).most_common(40)]
         fillers = random.Random(0).choices("the a of and to in is it that for with now".split(), k=40)
         scattered = " ".join(f"{word} {filler}" for word, filler in zip(keywords, fillers, strict=False))

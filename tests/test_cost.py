@@ -28,7 +28,7 @@ def evaluated(folder, name, tokens, step=STEP, **more):
 def test_as_good_and_twice_as_long_is_seen(tmp_path, capsys):
     runs = [evaluated(tmp_path, name, tokens) for name, tokens in (("a", 100), ("b", 200), ("c", 104))]
     assert main(["compare", "--output_dir", str(tmp_path), "--plot", "--fail_if_worse_than", "a"]) == 0
-    said = "b writes 2.0 times as much as a: 200 completion tokens a step against 100."
+    said = "b writes 2.0 times as much as a: 200 completion tokens per step against 100."
     report = (tmp_path / "model_analysis/report.html").read_text()
     assert said in capsys.readouterr().out and said in report and 'alt="cost"' in report
     choice = ae.recommend(runs)
