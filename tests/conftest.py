@@ -59,7 +59,7 @@ SLOW = """
     test_huge_deep_and_odd_input_is_scored
     test_the_ceiling_stays_out_of_the_ranking
     test_the_command_with_both_judges_and_a_replay_beside_it
-    test_the_demo_has_a_winner_and_a_floor_everywhere
+    test_the_demo_has_a_winner_and_a_trivial_baseline_everywhere
     test_the_demos_folder_has_a_verdict_for_each_kind
     test_the_explorer_in_jupyterlab
     test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once

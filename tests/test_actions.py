@@ -285,14 +285,15 @@ def test_a_users_table_stays_with_the_run_and_holds_for_both_in_a_comparison(cli
         ae.evaluate(name="b", actions={"tools": {"fetch": "reed"}})
 
 
-def test_the_demo_has_a_winner_and_a_floor_everywhere(cli):
+def test_the_demo_has_a_winner_and_a_trivial_baseline_everywhere(cli):
     done = cli("demo", "--output_dir=results")
-    assert done.status == 0 and "ruled out" in done.out and "the floor" in done.out
-    assert "its floor" in Path("results/good-checkpoint-64/report.html").read_text()
+    assert done.status == 0 and "ruled out" in done.out and "trivial baseline" in done.out
+    assert "trivial baseline" in Path("results/good-checkpoint-64/report.html").read_text()
+    assert "scores best on action score" in done.out and "evidence, step 0" in done.out
     assert len(Path("results/model_analysis/predictors.csv").read_text().splitlines()) == 7
-    assert "the floor" in Path("results/model_analysis/report.html").read_text()
+    assert "trivial baseline" in Path("results/model_analysis/report.html").read_text()
     replays = [ae.load_run("results", f"good-checkpoint-{step}") for step in (8, 64)]
-    assert any(line.get_label().startswith("floor") for line in ae.plot(replays).axes[0].lines)
+    assert any(line.get_label().startswith("trivial baseline") for line in ae.plot(replays).axes[0].lines)
 
 
 def test_the_ceiling_stays_out_of_the_ranking(cli):

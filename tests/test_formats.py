@@ -285,7 +285,7 @@ def test_a_row_format_from_outside_is_detected_among_others(formats, cli):
     assert ae.evaluate(data, ae.Recorded()).summary["steps"]["scored"] == 3
     assert cli("run", "--recorded", "--data_path", data, "--output_dir", "out").status == 0
     assert ae.load_run("out").summary["steps"]["scored"] == 3
-    assert "1 steps" in cli("inspect", save(Path("quiz.jsonl"), QUIZ), "--format", "quiz").out
+    assert "1 step (" in cli("inspect", save(Path("quiz.jsonl"), QUIZ), "--format", "quiz").out
 
 
 def test_a_log_format_from_outside_is_registered_by_a_file(formats, cli):
@@ -295,7 +295,7 @@ def test_a_log_format_from_outside_is_registered_by_a_file(formats, cli):
     save(Path("logs/rows.jsonl"), ROWS[:1])
     assert "no known format" in cli("inspect", "logs").out
     assert "2 trajectories" in cli("inspect", "logs", "--format", "formats.py").out
-    assert "1 steps" in cli("inspect", save(Path("headless.jsonl"), TALK[1:]), "--format", "formats.py:talk").out
+    assert "1 step (" in cli("inspect", save(Path("headless.jsonl"), TALK[1:]), "--format", "formats.py:talk").out
     assert list(ae.evaluate("logs/talk.jsonl", ae.Recorded()).steps.trajectory_id) == ["talk"]
 
 

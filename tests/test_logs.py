@@ -225,7 +225,7 @@ def test_copies_prefixes_and_forks_count_once_in_any_order(cli):
     for order in (rows, rows[::-1]):
         said = cli("inspect", save(Path("a.jsonl"), order)).out
         assert f"2 trajectories in 1 independent groups, {len(places) + 1} steps" in said
-        assert f"Copies merged into another trajectory: {len(places)}." in said
+        assert f"Duplicate trajectories, merged into another: {len(places)}." in said
     assert len(steps_of(rows[:-2], steps="last")) == len(places)
     assert len(ae.Dataset(rows, keep_copies=True)) == len(rows)
 
@@ -246,7 +246,7 @@ def test_an_unknown_file_says_what_it_saw_and_takes_a_reader(cli):
     )
     Path("reader.py").write_text(f"def read(row):\n    return {reader}")
     said = cli("inspect", "logs", "--format", "reader.py:read").out
-    assert "1 steps" in said and "your reader skipped: 1" in said
+    assert "1 step (" in said and "your reader skipped: 1" in said
     with pytest.raises(ae.InputError, match="line 1: your reader raised KeyError"):
         ae.load_trajectories("logs", format=lambda row: row["x"])
 

@@ -74,7 +74,7 @@ def test_a_trailing_checkpoint_is_dropped_and_can_be_finished(cli, fake_vllm):
     assert set(asked.values()) == {2} and len(asked) == 6 and "saved 27% of the requests" in repr(done)
     choice = done.recommendation
     assert (list(choice.values.n), choice.dropped) == ([60, 60], ["checkpoint-1"])
-    assert "Dropped early" in done.runs[0].summary["warnings"][0]
+    assert "Stopped early" in done.runs[0].summary["warnings"][0]
     assert ae.sweep(DATA, "sft", "out", early_stop=True).saved == done.saved and len(fake_vllm.starts()) == 3
     whole = ae.sweep(DATA, "sft", "out")
     assert not whole.runs[0].summary["dropped"] and len(fake_vllm.requests()) == 180

@@ -87,7 +87,7 @@ def test_the_summary_leads_with_mistakes_and_names_every_destructive_step():
     run = replay(rows=data(30))
     assert list(dict.fromkeys(one["group"] for one in run["failures"])) == ["mistake", "different", "incomplete"]
     for said in (repr(run), run._repr_html_()):
-        order = ["action score", "any mistake", "valid calls", "Mistakes, by", "Different from", "Truncated or empty"]
+        order = ["action score", "valid calls", "any mistake", "Mistakes, by", "Different from", "Truncated or empty"]
         assert sorted(order, key=said.index) == order
         assert all(f"t{n}, step 2" in said for n in range(30))
 

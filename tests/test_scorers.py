@@ -235,7 +235,7 @@ def test_a_metric_goes_by_any_of_its_names():
     run = answers([call("Read", path="a")], "a")
     names = ["tool_call_exact_match_rate", "rule_check.tool_call_exact_match_rate", "exact_match", "exact match", "f1"]
     assert [run[name] for name in names] == [1] * 5 and "exact_match" in run and "nope" not in run
-    assert run.metrics.shape[0] < 23 and len(repr(run).splitlines()) < 50
+    assert run.metrics.shape[0] < 23 and len(repr(run).splitlines()) < 25
     with pytest.raises(KeyError, match="names no metric"):
         run["accuracy_of_nothing"]
 

@@ -31,7 +31,7 @@ def calls_of(source):
 
 
 def not_learnt(said):
-    return sum(int(count.replace(",", "")) for count in re.findall(r"Steps not learnt.*: (\d[\d,]*)\.", said))
+    return sum(int(count.replace(",", "")) for count in re.findall(r"Steps excluded from the loss.*: (\d[\d,]*)\.", said))
 
 
 def loaded_by(to, template, *kinds):
@@ -250,7 +250,7 @@ def test_only_real_mistakes_are_mined(mixed_run, capsys):
     first, second = lines("pairs.jsonl")
     assert first["rejected"][0]["tool_calls"][0]["function"] == {"name": "Bash", "arguments": {"command": "git push"}}
     assert '"arguments": {"path": }' in second["rejected"][0]["content"] and len(second["prompt"]) == 7
-    assert "own call went wrong: 1" in (said := capsys.readouterr().err) and "cut off: 1" in said
+    assert "own call went wrong: 1" in (said := capsys.readouterr().err) and "truncated: 1" in said
     with pytest.raises(ae.InputError, match="exists already"):
         ae.mine(mixed_run, "pairs.jsonl")
     with pytest.raises(ae.InputError, match="`levels=`"):

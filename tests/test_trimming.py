@@ -123,7 +123,7 @@ def test_the_summary_scores_whole_and_trimmed_steps_apart():
     whole, trimmed = (ae.load_run("results", "ckpt")["by_history"][part] for part in ("whole", "trimmed"))
     assert (whole["value"], trimmed["value"]) == (1, 0)
     assert trimmed["steps"] == run["steps"]["trimmed"] == 30 - whole["steps"]
-    assert f"on {trimmed['steps']} trimmed steps" in repr(run).splitlines()[1]
+    assert f"on {trimmed['steps']} trimmed steps" in " ".join(repr(run).split())
     assert f"on {trimmed['steps']} trimmed steps" in run._repr_html_()
     assert whole_run.summary["by_history"] is None and "trimmed" not in repr(whole_run)
 

@@ -151,13 +151,18 @@ def destructive_steps(summary: Summary) -> list[dict[str, Any]]:
     return list(summary.sections.get("mistakes", {}).get("destructive_steps", []))
 
 # %% ../../nbs/views/01_text.ipynb #802823f2
+_MOST_NAMED = 31
+
+
 def _faults(summary: Summary) -> Iterator[str]:
     if found := destructive_steps(summary):
         yield f"  Destructive steps: {len(found):,}"
         for one in found[:3]:
             yield "    " + excerpt("{trajectory_id}, step {step}: {reason}: {line}".format(**one), 1000)
-        if others := [f"{excerpt(one['trajectory_id'], 80)}, step {one['step']}" for one in found[3:]]:
-            yield wrapped(f"The others: {some(others, 12)}", "    ", "    ")
+        names = [f"{excerpt(one['trajectory_id'], 80)}, step {one['step']}" for one in found[3:_MOST_NAMED]]
+        yield from ("    " + "; ".join(names[start : start + 4]) for start in range(0, len(names), 4))
+        if len(found) > _MOST_NAMED:
+            yield f"    … and {len(found) - _MOST_NAMED:,} more"
     if failed := RUN_KINDS[summary.kind].failed_tasks(summary):
         yield wrapped(
             f"Failed tasks ({len(failed):,}): {some([excerpt(name, 80) for name in failed], 20)}", rest="    "
