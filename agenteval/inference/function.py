@@ -24,7 +24,7 @@ from ..records import Completion, Origin, encode
 # %% ../../nbs/inference/10_function.ipynb #ad568f7b
 @dataclass(frozen=True)
 class Function:
-    "A user's function, made to answer like a client."
+    "A user's function, with the same interface as a client."
 
     function: Callable[[list[Any], list[Any]], Any]
 
@@ -43,7 +43,9 @@ class Function:
             said = loads(msgspec.json.encode(said, enc_hook=lambda value: value.model_dump()))
             raw = {"content": said} if isinstance(said, str) else said
             if not isinstance(raw, dict) or not raw.keys() & {"role", "content", "tool_calls", "function_call"}:
-                raise TypeError(f"a candidate returns an assistant message or a text, not {text_of(said) or None}")
+                raise TypeError(
+                    f"a candidate must return an assistant message or a string, not {text_of(said) or None}"
+                )
         except Exception as error:
             return Completion(status="error", error=described(error))
         return Completion(message=prompt.with_real_names(read_reply(raw, Counter())))

@@ -40,7 +40,7 @@ def prompt_room(context: int | None, output_length: int | None) -> int:
     context = context or CONTEXT_LENGTH
     return context - min(output_length or OUTPUT_LENGTH, context // 2)
 
-# %% ../../nbs/inference/17_replay.ipynb #93924331
+# %% ../../nbs/inference/17_replay.ipynb #60d2dda0
 def _cut_at(completions: list[Completion]) -> int:
     cut = (one.usage for one in completions if one.status == "context_overflow")
     return max((usage.reply_tokens or 0 for usage in cut if usage), default=0)
@@ -51,7 +51,7 @@ async def _trimmed(
 ) -> list[Completion]:
     room = prompt_room(context, client.endpoint.output_length)
     completions = [Completion(status="context_overflow", error="its tools and request alone do not fit")] * len(trials)
-    reached = 0  # The tokens of the longest reply that was cut short so far.
+    reached = 0  # The tokens of the longest reply that was truncated so far.
     for shorter in trimmer.ladder(prompt, room, known=bool(context)):
         completions = await client.sample(shorter, trials)
         for completion in completions:
@@ -67,13 +67,13 @@ async def _trimmed(
         completion.trimmed |= completion.status == "context_overflow"
     return completions
 
-# %% ../../nbs/inference/17_replay.ipynb #e187d1bf
+# %% ../../nbs/inference/17_replay.ipynb #481c1eb4
 def consecutive(trials: list[int]) -> list[range]:
-    "Rising numbers as ranges without gaps."
+    "Split increasing numbers into ranges of consecutive numbers."
     runs = ([trial for _, trial in run] for _, run in groupby(enumerate(trials), lambda pair: pair[1] - pair[0]))
     return [range(run[0], run[-1] + 1) for run in runs]
 
-# %% ../../nbs/inference/17_replay.ipynb #63cb0d20
+# %% ../../nbs/inference/17_replay.ipynb #f92c9073
 @dataclass
 class Replay(Work):
     "A reply to each step of a test set, from a server or else from a `function`."
@@ -84,7 +84,7 @@ class Replay(Work):
     trim: bool = False
     context: int | None = None
     function: Function | None = None
-    trials: dict[str, list[int]] = field(default_factory=dict)  # Those to ask for, by step. By default, the first.
+    trials: dict[str, list[int]] = field(default_factory=dict)  # The trials to request, by step. Default: [0].
     reads_text: bool = False  # Whether calls that the server leaves in the text will be scored.
     _last_checked: tuple[str, int] | None = field(default=None, init=False)
 
@@ -115,7 +115,7 @@ class Replay(Work):
 
     @cached_property
     def _config_check(self) -> ConfigCheck:
-        return ConfigCheck(self.label)
+        return ConfigCheck(self.label, is_replay=True)
 
     def stored(self, record: Reply) -> None:
         step = record.trajectory_id, record.step
@@ -124,6 +124,6 @@ class Replay(Work):
             self._config_check.add(record.message, record.truncated, partial(self._tools, record))
 
     def _tools(self, reply: Reply) -> list[dict[str, Any]]:
-        "The tools whose calls it is the server's job to read."
+        "The tools whose calls the server is expected to parse."
         trajectory = self.testset.trajectory(reply.trajectory_id)
         return [] if self.reads_text or trajectory.text_calls else trajectory.tools

@@ -33,7 +33,7 @@ from ..store.files import write_lines
 from ..store.folder import RunFolder
 from ..store.testset import Answered, StoredTestSet, store_testset
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #13f27936
+# %% ../../nbs/inference/20_replay_collector.ipynb #29f65b02
 def _keeps_its_own(
     folder: RunFolder, before: StoredTestSet, now: StoredTestSet, moved: dict[str, str], may_shrink: bool
 ) -> bool:
@@ -47,7 +47,7 @@ def _keeps_its_own(
         notify("steps_left_testset", gone, run=folder.name, total=len(old))
     return False
 
-
+# %% ../../nbs/inference/20_replay_collector.ipynb #38ac0d3e
 def _moved_keys(before: StoredTestSet, now: StoredTestSet, redactor: Redactor) -> dict[str, str]:
     "The new key of each step that was stored with secrets, and is otherwise the same."
     if before.hash == now.hash or not (before.path.exists() and before.index_path.exists()):
@@ -71,9 +71,9 @@ def _carried(plan: Plan, moved: dict[str, str]) -> list[Reply]:
         scored = [reply for reply in stored if reply and reply.status == "scored"]
     return [plan.redactor.reply(replace(reply, key=moved[reply.key])) for reply in scored]
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #4580310d
+# %% ../../nbs/inference/20_replay_collector.ipynb #02ef8cbf
 def stored_steps(plan: Plan, dataset: Dataset) -> StoredTestSet:
-    "The data set as a stored test set, which is entered in the plan's manifest."
+    "Store the dataset as a test set, and record it in the plan's manifest."
     if plan.steps is None:
         notes, earlier, manifest = Notes(), plan.earlier, plan.manifest
         plan.redactor.spec = RedactionSpec(
@@ -93,11 +93,11 @@ def stored_steps(plan: Plan, dataset: Dataset) -> StoredTestSet:
 
 
 def scored_steps(plan: Plan) -> StoredTestSet:
-    "The test set that the run is scored on, which may hold more than it was given."
+    "The test set that the run is scored on, which may have more steps than the given one."
     is_given = plan.steps and plan.steps.hash == plan.manifest.testset
     return plan.steps if plan.steps and is_given else StoredTestSet(plan.folder.root, plan.manifest.testset)
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #9d17a545
+# %% ../../nbs/inference/20_replay_collector.ipynb #fccd1c66
 def _stored_rule(folder: RunFolder) -> Literal["skip", "trim"]:
     for path in (folder.replies_path, folder.likelihood_path):
         with folder.journal(path, dict) as records:
@@ -107,7 +107,7 @@ def _stored_rule(folder: RunFolder) -> Literal["skip", "trim"]:
 
 
 def trims(plan: Plan) -> bool:
-    "Does the run trim? Its rule is entered in the plan's manifest."
+    "Whether the run trims long histories. The rule is recorded in the plan's manifest."
     rule = plan.spec.on_overflow or plan.manifest.on_overflow
     plan.manifest.on_overflow = rule or (_stored_rule(plan.folder) if plan.earlier else "trim")
     return plan.manifest.on_overflow == "trim"
@@ -129,9 +129,9 @@ def _still_to_ask(plan: Plan, keys: set[str]) -> set[str]:
         untrimmed = {reply.key for reply in map(replies.get, too_long) if reply and not reply.trimmed}
         return lacking | untrimmed if trims(plan) else lacking
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #a33526e1
+# %% ../../nbs/inference/20_replay_collector.ipynb #f4724ff0
 def _missing_trials(plan: Plan, steps: list[str]) -> dict[str, list[int]]:
-    "The trials that are still to be asked for, by step."
+    "The trials that still have to be requested, by step."
     if plan.spec.trials < plan.manifest.trials:
         notify("fewer_trials", plan.spec.trials, run=plan.folder.name, before=plan.manifest.trials)
     plan.manifest.trials = plan.spec.trials
@@ -143,11 +143,11 @@ def _missing_trials(plan: Plan, steps: list[str]) -> dict[str, list[int]]:
         missing.setdefault(key, []).append(trial)
     return missing
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #8958589b
+# %% ../../nbs/inference/20_replay_collector.ipynb #78a50c9a
 def _foreseen(
     prompt: Prompt, reply: int, counter: TokenCounter, trimmer: Trimmer | None, context: int | None, room: int
 ) -> tuple[list[Prompt], str]:
-    "The forms of a prompt that the server would take, and whether the step ends up whole, trimmed or skipped."
+    "The versions of a prompt that the server would accept, and whether the step is whole, trimmed or skipped."
     if context is None:
         return [prompt], "whole"
     taken, outcome = [], "skipped"
@@ -161,7 +161,26 @@ def _foreseen(
                 break
     return taken, outcome
 
-# %% ../../nbs/inference/20_replay_collector.ipynb #b0d7fc71
+# %% ../../nbs/inference/20_replay_collector.ipynb #71bb6901
+def _estimate(work: Replay, model: Model, origin: Origin, keys: set[str]) -> tuple[Requests, set[str]]:
+    "The requests that these steps would need, and the keys of the steps that would be skipped."
+    counter, skipped = counter_of(model), set[str]()
+    requests = Requests("replay", origin, counted=counter.exact)
+    room, limit = prompt_room(work.context, model.output_length), model.output_length or OUTPUT_LENGTH
+    for steps in work.testset:
+        trimmer = Trimmer() if work.trim else None
+        counter.forget()
+        for step, prompt in (pair for pair in prompts(steps, Notes()) if pair[0].key in keys):
+            reply = min(counter.reply(step.reference), limit)
+            taken, outcome = _foreseen(prompt, reply, counter, trimmer, work.context, room)
+            requests.steps[outcome] += 1
+            if outcome == "skipped":
+                skipped.add(step.key)
+            for trials, form in product(consecutive(work.trials[step.key]), taken):
+                requests.usages.append(Usage(counter.prompt(form), len(trials) * reply, counter.cached(form)))
+    return requests, skipped
+
+# %% ../../nbs/inference/20_replay_collector.ipynb #6baa4ed1
 @dataclass
 class ReplayCollector(Collector):
     "A reply to each step of a test set, from a model or a function."
@@ -206,20 +225,8 @@ class ReplayCollector(Collector):
     def estimate(self, plan: Plan, keys: set[str]) -> Requests | None:
         if self.model is None:
             return None
-        work, counter = self._work, counter_of(self.model)
-        requests = Requests("replay", plan.manifest.origin, counted=counter.exact)
-        room, limit = prompt_room(work.context, self.model.output_length), self.model.output_length or OUTPUT_LENGTH
-        for steps in work.testset:
-            trimmer = Trimmer() if work.trim else None
-            counter.forget()
-            for step, prompt in (pair for pair in prompts(steps, Notes()) if pair[0].key in keys):
-                reply = min(counter.reply(step.reference), limit)
-                taken, outcome = _foreseen(prompt, reply, counter, trimmer, work.context, room)
-                requests.steps[outcome] += 1
-                if outcome == "skipped":
-                    self._to_skip.add(step.key)
-                for trials, form in product(consecutive(work.trials[step.key]), taken):
-                    requests.usages.append(Usage(counter.prompt(form), len(trials) * reply, counter.cached(form)))
+        requests, skipped = _estimate(self._work, self.model, plan.manifest.origin, keys)
+        self._to_skip |= skipped
         return requests
 
     def preview(self, plan: Plan, keys: set[str]) -> Iterator[Answered]:

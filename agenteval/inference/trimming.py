@@ -38,11 +38,11 @@ def _shortened(message: Raw, size: int) -> Raw:
 
 # %% ../../nbs/inference/16_trimming.ipynb #1b5ce371
 class _Totals:
-    "What is known of a trajectory's messages. Entry `n` of `sizes`, `saved` and `marks` is about the first `n`."
+    "Running totals for a trajectory. Entry `n` of `sizes`, `saved` and `marks` covers the first `n` messages."
 
     def __init__(self) -> None:
         self.roles: list[str] = []
-        self.stubs: list[Raw] = []  # Each message as it is once it is old.
+        self.stubs: list[Raw] = []  # The shortened form of each message, for when it is old.
         self.sizes, self.saved = [0], [0]
         self.marks = [(0, range(0))]  # The place of the last step, and the places of the current request.
 
@@ -61,9 +61,9 @@ class _Totals:
     def stub_size(self, start: int, stop: int) -> int:
         return self.sizes[stop] - self.sizes[start] - self.saved[stop] + self.saved[start]
 
-# %% ../../nbs/inference/16_trimming.ipynb #d93d07df
+# %% ../../nbs/inference/16_trimming.ipynb #063358b2
 def _first_kept(totals: _Totals, start: int, count: int, owed: int, excess: int) -> int:
-    "Where the history goes on, once `owed` bytes after `start` are dropped. The last step goes only for an `excess`."
+    "The first message left after dropping `owed` bytes from `start`. Only an `excess` can drop the last step."
     last, request = totals.marks[count]
 
     def freed(stop: int) -> int:
@@ -76,7 +76,7 @@ def _first_kept(totals: _Totals, start: int, count: int, owed: int, excess: int)
         first += 1
     return first
 
-# %% ../../nbs/inference/16_trimming.ipynb #7ab2d133
+# %% ../../nbs/inference/16_trimming.ipynb #97486bd1
 class Trimmer:
     "Trims the prompts of one trajectory. Each message is read once."
 
@@ -117,7 +117,7 @@ class Trimmer:
         return replace(prompt, messages=kept)
 
     def ladder(self, prompt: Prompt, tokens: int, known: bool) -> Iterator[Prompt]:
-        "Ever shorter forms of a prompt, to try until one fits in `tokens`."
+        "Shorter and shorter versions of a prompt, to try until one fits in `tokens`."
         smallest = prompt.size
         if not known or prompt.size <= 2 * BYTES_PER_TOKEN * tokens:
             yield prompt

@@ -24,10 +24,10 @@ from .reloader import Reloader
 from .vllm_args import flag_values, hashed_arguments, precision
 from ..spec import SamplingSpec, VllmSpec, documents
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #985ceade
+# %% ../../nbs/serving/07_checkpoint.ipynb #d52335d6
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Serving(VllmSpec, Model):
-    "How vLLM is to serve a checkpoint."
+    "The settings with which vLLM serves a checkpoint."
 
     host: Host = field(default_factory=Host)
 
@@ -37,7 +37,7 @@ class Serving(VllmSpec, Model):
         if ours := flags & {"--host", "--port", "--api-key", "--served-model-name", "--uds"}:
             raise InputError(f"`vllm_args=` cannot set {min(ours)}. For that, start vLLM yourself and give `url=`.")
         if flags & {"--hf-token"}:
-            raise InputError("vLLM writes its arguments to its log. Give the token as HF_TOKEN in the environment.")
+            raise InputError("vLLM would write --hf-token to its log. Set the environment variable HF_TOKEN instead.")
         if own := flags & {"--max-model-len", "--tool-call-parser", "--reasoning-parser", "--chat-template"}:
             raise InputError(f"Give `{min(own)[2:].replace('-', '_')}=` to agenteval itself, not in `vllm_args=`.")
 
@@ -49,9 +49,9 @@ def _facts(host: Host, path: str) -> dict[str, Any]:
         raise InputError(f"{path} cannot be served: {facts['problem']}.{hint if host.ask(probe.survey, path) else ''}")
     return facts
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #63226985
+# %% ../../nbs/serving/07_checkpoint.ipynb #0d8c5e48
 def _require_fit(adapter: dict[str, Any], config: dict[str, Any]) -> None:
-    "vLLM ignores an adapter's weights if their names do not fit, and then serves the base model without a word."
+    "vLLM ignores an adapter's weights if their names do not match, and then silently serves the base model."
     is_nested = {"text_config", "vision_config"} <= config.keys()
     if adapter["is_for_text_class"] and is_nested and config.get("model_type") not in ("qwen2_vl", "qwen2_5_vl"):
         raise InputError(
@@ -61,14 +61,14 @@ def _require_fit(adapter: dict[str, Any], config: dict[str, Any]) -> None:
 
 
 def _base_facts(host: Host, adapter: dict[str, Any]) -> dict[str, Any]:
-    fault = "it names none"
+    fault = "the adapter does not name one"
     if base := adapter["base"]:
         facts = host.ask(probe.describe, base, "as base")
         if "problem" not in facts and not facts["adapter"]:
             _require_fit(adapter, facts["config"])
             return facts
         fault = f"{base}: {facts.get('problem', 'it is an adapter too')}"
-    advice = "Mend base_model_name_or_path in its adapter_config.json"
+    advice = "Fix base_model_name_or_path in its adapter_config.json"
     raise InputError(f"The base model of the adapter {adapter['path']} cannot be served ({fault}). {advice}.")
 
 # %% ../../nbs/serving/07_checkpoint.ipynb #b6dff3d4
@@ -169,11 +169,20 @@ def _on_gpus(serving: Serving, plan: _Plan, small_chunks: bool) -> tuple[list[st
     arguments = [*plan.arguments, *sizes, *families.model_arguments(plan.config), *serving.vllm_args]
     return arguments, 1 if is_spread else data
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #5c111990
+# %% ../../nbs/serving/07_checkpoint.ipynb #9b43ef4d
+def _latest(host: Host, directory: str | Path) -> str:
+    for found in reversed(host.ask(probe.survey, str(directory))):
+        if not found["problem"]:
+            return str(found["path"])
+        notify("checkpoint_skipped", path=_folder_name(found["path"]), problem=found["problem"])
+    advice = "For one model, use `Checkpoint(path=)`."
+    raise InputError(f'`directory="{directory}"` holds no complete checkpoint-N. {advice}')
+
+# %% ../../nbs/serving/07_checkpoint.ipynb #3c449404
 @documents(SamplingSpec, VllmSpec)
 @dataclass(frozen=True, repr=False)
 class Checkpoint(Serving):
-    """Weights that are served by a vLLM of their own, which is started when a reply is needed.
+    """Model weights that agenteval serves with vLLM. The server is started when a reply is needed.
 
     Args:
         path: A checkpoint folder, a LoRA adapter's folder or a hub id.
@@ -190,12 +199,7 @@ class Checkpoint(Serving):
     @classmethod
     def latest(cls, directory: str | Path, **settings: Any) -> Self:
         "The last complete checkpoint in the training folder `directory`. The `settings` are those of `Checkpoint`."
-        for found in reversed(settings.get("host", Host()).ask(probe.survey, str(directory))):
-            if not found["problem"]:
-                return cls(found["path"], **settings)
-            notify("checkpoint_skipped", path=_folder_name(found["path"]), problem=found["problem"])
-        advice = "For one model, use `Checkpoint(path=)`."
-        raise InputError(f'`directory="{directory}"` holds no complete checkpoint-N. {advice}')
+        return cls(_latest(settings.get("host", Host()), directory), **settings)
 
     @property
     def name(self) -> str:
@@ -205,7 +209,7 @@ class Checkpoint(Serving):
         return _plan(self, str(self.path)).origin
 
     def for_likelihood(self) -> Self:
-        "The same, served so that the logits of a long prompt fit the memory."
+        "The same checkpoint, served so that the logits of a long prompt fit in memory."
         return replace(self, _small_chunks=True)
 
     @contextmanager
@@ -249,9 +253,9 @@ def _adapter(launcher: Launcher, plan: _Plan) -> Iterator[str]:
         with suppress(OSError):
             launcher.request("/v1/unload_lora_adapter", {"lora_name": name}, timeout=30)
 
-# %% ../../nbs/serving/07_checkpoint.ipynb #ac388c27
+# %% ../../nbs/serving/07_checkpoint.ipynb #cedf3129
 class Server(Checkpoint, AbstractContextManager["Server"]):
-    "A checkpoint whose vLLM is up."
+    "A checkpoint whose vLLM server is running."
 
     def close(self) -> None:
         "Stop the server, and free its GPUs."
@@ -267,7 +271,7 @@ def serve(checkpoint: Checkpoint | str | Path, log: str | Path = "vllm.log") -> 
 
     Args:
         checkpoint: An ae.Checkpoint, or its path.
-        log: The file that vLLM's output is added to.
+        log: The file that vLLM's output is appended to.
 
     Returns:
         A model that uses this server. Its `close()`, or the end of a `with` block, stops the server.

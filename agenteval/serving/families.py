@@ -44,7 +44,7 @@ def reasoning_parser(found: Findings) -> str | None:
 
 # %% ../../nbs/serving/05_families.ipynb #9589f4d2
 def context_limit(config: dict[str, Any], tokenizer_limit: Any = None) -> int | None:
-    "The longest context that the model supports, if its config says."
+    "The longest context that the model supports, if its config states it."
     config = config.get("text_config") or config
     keys = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
     limits = [limit for limit in (*map(config.get, keys), tokenizer_limit) if isinstance(limit, int) and limit < 2**30]
@@ -55,7 +55,7 @@ def context_limit(config: dict[str, Any], tokenizer_limit: Any = None) -> int | 
 
 # %% ../../nbs/serving/05_families.ipynb #680b9f54
 def parallelism(config: dict[str, Any], gpus: int, tensor: int | None, data: int | None) -> tuple[int, int]:
-    "The tensor and data parallel sizes, filling in those that the user left open."
+    "The tensor and data parallel sizes, filling in those that the user did not set."
     text = config.get("text_config") or config
     heads, shared = text.get("num_attention_heads") or 0, text.get("num_key_value_heads") or 1
     linear = text.get("linear_num_key_heads") or 0

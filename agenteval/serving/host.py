@@ -42,7 +42,7 @@ def socket_path() -> str:
 # %% ../../nbs/serving/04_host.ipynb #28f5d208
 @dataclass(frozen=True)
 class Host:
-    "This machine."
+    "The local machine."
 
     def ask(self, question: Callable[..., T], *arguments: str) -> T:
         "Call a function of the probe."
@@ -54,7 +54,7 @@ class Host:
 
     @contextmanager
     def run(self, order: dict[str, Any], address: int | str, log: Path) -> Iterator[Process]:
-        "Run a command under the guard for the length of a `with` block, adding its output to `log`."
+        "Run a command under the guard during a `with` block, and append its output to `log`."
         with log.open("ab") as output:
             command = [sys.executable, "-I", "-c", GUARD]
             child = subprocess.Popen(
@@ -78,7 +78,7 @@ _OF_A_WORKER = re.compile(
 
 @dataclass(frozen=True)
 class BesideTraining(Host):
-    "This machine, with these GPUs only."
+    "The local machine, restricted to these GPUs."
 
     gpus: tuple[str, ...] = ()
 

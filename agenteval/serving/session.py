@@ -19,7 +19,7 @@ Job = Callable[[Endpoint | None, set[str], Store], None]
 
 
 class Session(ExitStack):
-    "Lends a model to jobs for the length of a `with` block. A server that is started writes to `log`."
+    "Shares a model between jobs during a `with` block. If a server must be started, it writes to `log`."
 
     def __init__(self, model: Model | None, log: Path) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class Session(ExitStack):
 
     @property
     def endpoint(self) -> Endpoint | None:
-        "The model's endpoint on this machine, started if need be."
+        "The model's endpoint on this machine, which is started if necessary."
         self.start()
         return self._endpoint
 

@@ -24,14 +24,14 @@ Which = str | Sequence[int | str]
 
 # %% ../../nbs/serving/08_training.ipynb #8b05bdfc
 def choice(which: Which) -> tuple[int, set[int]]:
-    "Every how many checkpoints to take, and the steps that were listed, if any."
+    "The N of `every:N` (otherwise 1), and the steps that were listed, if any."
     text = (which if isinstance(which, str) else ",".join(map(str, which))).strip().lower()
     if every := re.fullmatch(r"all|every\W*([1-9]\d{0,8})", text):
         return int(every[1] or 1), set()
     pattern = r"(?:checkpoint-|global_step_|iter_)?(\d{1,15})(?:[-_]merged|[-_]hf)?/?"
     steps = [re.fullmatch(pattern, part) for part in re.split(r"[,，\s]+", text)]
     if not all(steps):
-        raise InputError("`checkpoints=` is all, a list of steps such as 500,1000, or every:N.")
+        raise InputError("`checkpoints=` must be all, a list of steps such as 500,1000, or every:N.")
     return 1, {int(step[1]) for step in steps if step}
 
 # %% ../../nbs/serving/08_training.ipynb #3a03f7c8
@@ -70,7 +70,7 @@ def batches(
         steps = dict.fromkeys(step for _, step in seen)
         if not watch and (not chosen or listed - steps.keys()):
             has = f"the steps {', '.join(map(str, steps))}" if seen else "no checkpoint-N or global_step_N"
-            raise InputError(f"{training.path} has {has}, and not what `checkpoints=` asks for.")
+            raise InputError(f"{training.path} has {has}, which does not match `checkpoints=`.")
         ready = []
         for one in chosen:
             place, problem = _place(one), one["problem"]
