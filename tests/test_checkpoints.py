@@ -39,7 +39,7 @@ def test_the_latest_whole_checkpoint_is_served_and_stopped(tmp_path, five_steps,
         "--x 'a b'",
     ]
     done = cli(*command)
-    assert done.status == 0 and "checkpoint-1100: model.safetensors is cut short" in done.err and "8,192" in done.err
+    assert done.status == 0 and "checkpoint-1100: model.safetensors is incomplete" in done.err and "8,192" in done.err
     [start] = fake_vllm.starts()
     expected = {"--host": "127.0.0.1", "--max-model-len": "8192", "--tool-call-parser": "hermes", "--x": "a b"}
     expected |= {"--generation-config": "vllm", "--tensor-parallel-size": "4", "--data-parallel-size": "2"}

@@ -130,7 +130,7 @@ def test_a_server_that_dies(job, cli):
 
     with ScriptedServer(dying) as server:
         result = cli(*job.command(server))
-    assert result.status == 1 and "the same command resumes" in result.err and 0 < job.stored() <= 9
+    assert result.status == 1 and "again to resume" in result.err and 0 < job.stored() <= 9
     job.resumes()
 
 

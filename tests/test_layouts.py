@@ -61,8 +61,8 @@ def test_in_doubt_it_refuses_and_says_what_it_found():
     (checkpoint(Path("unexported/actor/huggingface")).parent / "lora_train_meta.json").write_text("{}")
     adapter("both", "zero"), checkpoint(Path("both")), adapter("orphan", "gone"), adapter("nameless", None)
     (checkpoint(Path("failed/actor/huggingface")).parent / "lora_adapter").mkdir()
-    found = {"zero": "lora_alpha is 0", "unexported": "without its adapter", "both": "both an adapter and whole"}
-    for name, words in (found | {"orphan": "no such folder", "nameless": "names none", "failed": "no config"}).items():
+    found = {"zero": "lora_alpha is 0", "unexported": "without its adapter", "both": "both an adapter and full"}
+    for name, words in (found | {"orphan": "no such folder", "nameless": "does not name one", "failed": "no config"}).items():
         with pytest.raises(ae.InputError, match=words):
             ae.Checkpoint(name).origin()
 

@@ -177,7 +177,7 @@ def test_what_has_no_likelihood_is_refused():
             ae.evaluate(FEW, candidate, **ALONE)
     with pytest.raises(ae.InputError, match="tasks have none"):
         ae.run_task_eval("aml", str, **ALONE)
-    with pytest.raises(ae.InputError, match="No step of the test set has a call"):
+    with pytest.raises(ae.InputError, match="No step of the test set has a tool call"):
         forced([trajectory("t", "Hello.")])
     with pytest.raises(ae.InputError, match="no likelihood yet"):
         ae.evaluate(name=forced(options={})[0].name, **ALONE)
@@ -195,7 +195,7 @@ def test_a_sweep_starts_each_server_once_with_small_chunks(cli, fake_vllm):
 
 def test_alone_it_needs_no_tool_parser(fake_vllm):
     model = ae.Checkpoint(checkpoint(Path("base"), template="{{ tools }}"))
-    assert "likelihood, at one pass a trajectory: 8 requests" in ae.dry_run(FEW, model, **ALONE)
+    assert "likelihood, at one pass per trajectory: 8 requests" in ae.dry_run(FEW, model, **ALONE)
     assert ae.evaluate(FEW, model, **ALONE)[ACCURACY] > 0 and fake_vllm.requests() == []
 
 

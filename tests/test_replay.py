@@ -89,7 +89,7 @@ def test_a_server_that_dies_and_comes_back_on_another_port(five_steps, cli):
     command = ["run", "--data_path", five_steps, "--output_dir", "out", "--served_model", "m", "--concurrency", 1]
     with ScriptedServer(dies) as first:
         stopped = cli(*command, "--endpoint", first.url)
-    assert stopped.status == 1 and "same command resumes" in stopped.err
+    assert stopped.status == 1 and "same command again to resume" in stopped.err
     assert ae.load_run("out").summary["steps"]["missing"] == 3
     with ScriptedServer(reads) as second:
         assert cli(*command, "--endpoint", second.url).status == 0

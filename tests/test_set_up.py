@@ -116,9 +116,10 @@ def replayed(server, **settings):
 def test_calls_that_the_parser_missed_stop_a_replay(reply, advice):
     asked = []
     stop = pytest.raises(ae.InputError, match=f"8 of its first 8 replies.*{advice}")
-    with ScriptedServer(lambda request: asked.append(request) or reply) as server, stop:
+    with ScriptedServer(lambda request: asked.append(request) or reply) as server, stop as raised:
         replayed(server)
     assert len(asked) == 8
+    assert ("`parse_text_calls=True`" in str(raised.value)) == isinstance(reply, str)  # It reads no reasoning.
 
 
 def test_the_same_command_is_stopped_again_until_the_calls_can_be_read():
@@ -153,5 +154,5 @@ def test_tasks_are_refused_and_stopped_alike(fake_vllm):
     def unparsed(request):
         return WRITTEN.replace("Read", request["tools"][0]["function"]["name"])
 
-    with ScriptedServer(unparsed) as server, pytest.raises(ae.InputError, match="well-formed calls"):
+    with ScriptedServer(unparsed) as server, pytest.raises(ae.InputError, match="tool calls.*=True`.$"):
         ae.run_task_eval(tasks, ae.agent(ae.Endpoint("m", server.url), max_steps=4), lambda task, attempt: True)

@@ -19,7 +19,7 @@ def test_a_sweep_goes_in_order_survives_a_failure_and_skips_what_is_done(cli, fa
     Path("sft/checkpoint-900/crash").touch()
     words = ["run", "--model_dir", "sft", "--checkpoints", "all", "--data_path", five_steps, "--output_dir", "out"]
     first = cli(*words, "--name", "sft")
-    assert first.status == 1 and "checkpoint-1100: model.safetensors is cut short" in first.err
+    assert first.status == 1 and "checkpoint-1100: model.safetensors is incomplete" in first.err
     assert "sft-checkpoint-1000 score the same" in first.out and Path("out/model_analysis/curve.png").exists()
     Path("sft/checkpoint-900/crash").unlink()
     assert cli(*words, "--name", "sft").status == 0
