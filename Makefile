@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo explore test test-quick lint export site docs serve-docs bench distill demo-replies
+.PHONY: install demo explore test test-quick lint export guides site docs serve-docs bench distill demo-replies
 
 install: .venv/.installed
 
@@ -45,6 +45,10 @@ export: .venv/.dev
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
 	$(BIN)/python scripts/write_cli_page.py
+
+# Runs the code in the guides, and writes its output into them. It needs git and bubblewrap.
+guides: .venv/.dev
+	$(BIN)/python scripts/run_guides.py
 
 site: .venv/.dev
 	@command -v quarto > /dev/null || { echo "This needs Quarto on the PATH."; exit 1; }

@@ -1,15 +1,12 @@
 """Render nbs/ into _docs/ with Quarto.
 
 nbdev-docs would replace each exported cell with its signature. These notebooks explain their code, so the site shows
-it, with the outputs that are stored. Only nbdev's directives are taken out. In a guide, a comment such as
-`<!-- $ agenteval inspect testset.jsonl -->` becomes that command with what it prints today, run on the demo's files.
+it, with the outputs that are stored. Only nbdev's directives are taken out.
 """
 
 import re
 import shutil
 import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import nbformat
@@ -19,22 +16,9 @@ STAGE, SITE = ROOT / "_proc", ROOT / "_docs"
 OWN_TABLE = '<table data-quarto-disable-processing="true" class="ae-t'
 
 
-def with_output(text, folder):
-    def run(comment):
-        command = [Path(sys.executable).with_name("agenteval"), *comment[1].split()]
-        said = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-        return f"```text\n$ agenteval {comment[1]}\n{said.strip()}\n```"
-
-    return re.sub(r"<!-- \$ agenteval (.*?) -->", run, text)
-
-
 for folder in (STAGE, SITE):
     shutil.rmtree(folder, ignore_errors=True)
 shutil.copytree(ROOT / "nbs", STAGE, ignore=shutil.ignore_patterns(".*"))
-for path in STAGE.glob("guides/*.md"):
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copytree(ROOT / "data/demo", scratch, dirs_exist_ok=True)
-        path.write_text(with_output(path.read_text("utf-8"), scratch), "utf-8")
 for path in STAGE.rglob("*.ipynb"):
     notebook = nbformat.read(path, 4)
     for cell in notebook.cells:
