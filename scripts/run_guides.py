@@ -50,7 +50,7 @@ def can_run(block: Block) -> bool:
 
 def is_current(shown: str, printed: str) -> bool:
     "Whether two outputs are equal apart from times, spacing, and a difference of 1 in the last digit of a decimal."
-    old, new = (DECIMAL.split(" ".join(TIMES.sub("TIME", text).split())) for text in (shown, printed))
+    old, new = (DECIMAL.split(re.sub(" +", " ", TIMES.sub("TIME", text))) for text in (shown, printed))
     return old[::2] == new[::2] and all(
         abs(float(a) - float(b)) < 1.5 * 10 ** -len(a.partition(".")[2])
         for a, b in zip(old[1::2], new[1::2], strict=True)
@@ -125,7 +125,8 @@ def run_page(page: Path, blocks: list[Block]) -> list[str]:
             try:
                 outputs.append(run_block(block, scratch, variables))
             except Exception as error:
-                raise GuideError(f"{place(page, block)}: this block failed.\n{block['code']}\n{error!s}") from error
+                reason = f"{type(error).__name__}: {error}"
+                raise GuideError(f"{place(page, block)}: this block failed.\n{block['code']}\n{reason}") from error
     return outputs
 
 

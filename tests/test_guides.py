@@ -61,6 +61,8 @@ def test_a_broken_block_fails(language, code, problem):
 
 def test_a_translation_may_differ_only_in_comments():
     guide(("sh", "# Needs a GPU.\nagenteval demo  # the demo"))
-    assert run_guides("--check", guide(("sh", "# 需要 GPU。\nagenteval demo  # 演示"), name="page-zh.md")).returncode == 0
+    assert (
+        run_guides("--check", guide(("sh", "# 需要 GPU。\nagenteval demo  # 演示"), name="page-zh.md")).returncode == 0
+    )
     other = guide(("sh", "# 需要 GPU。\nagenteval tasks"), name="page-zh.md")
     assert "differs from page.md, line 1" in run_guides("--check", other).stderr
