@@ -24,8 +24,8 @@ website:
       - index.md
       - section: Guides
         contents:
-          - guides/first-run.md
-          - guides/quickstart-zh.md
+          - guides/workflow.md
+          - guides/workflow-zh.md
           - guides/data.md
           - guides/training-data.md
           - guides/reward.md

@@ -28,6 +28,7 @@ SLOW = """
     test_format_v1_e03aa56.py
     test_format_v1_functions.py
     test_gpu_cases.py
+    test_guides.py
     test_harbor.py
     test_make_tasks.py
     test_many_runs.py
