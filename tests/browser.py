@@ -1,5 +1,6 @@
 """JupyterLab on loopback, and a real Chromium that may talk to nothing else."""
 
+import io
 import json
 import os
 import secrets
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 
 import nbformat
 from helpers import program, until
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 expect.set_options(timeout=60_000)
@@ -22,6 +24,25 @@ def chromium(**options):
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         yield browser.new_page(viewport={"width": 1280, "height": 1100}, **options)
         browser.close()
+
+
+def clipped(locator):
+    """The texts of the visible elements that reach past the right edge of this one."""
+    return locator.evaluate(
+        """root => [...root.querySelectorAll("*")]
+          .filter(one => one.checkVisibility())
+          .filter(one => one.getBoundingClientRect().right > root.getBoundingClientRect().right + 1)
+          .map(one => one.textContent.slice(0, 40))"""
+    )
+
+
+def contrast(locator):
+    """From an element's pixels: whether its background is light, and the highest contrast ratio on that background."""
+    shades = Image.open(io.BytesIO(locator.screenshot())).convert("L").getcolors()
+    background = max(shades)[1]
+    lightness = {shade: (shade / 255) ** 2.2 + 0.05 for _, shade in shades}
+    ratios = [one / lightness[background] for one in lightness.values()]
+    return background > 127, max(max(ratios), 1 / min(ratios))
 
 
 def listening(port):

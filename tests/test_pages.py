@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 
-from browser import chromium, expect, jupyterlab
+import pytest
+from browser import chromium, clipped, contrast, expect, jupyterlab
 from helpers import call, says, trajectory
 
 import agenteval as ae
 from agenteval.metric import dollars
+from agenteval.views.plots import _labels
 
 LONG = "".join(f"value_{n} = receive(data, {n})\n" for n in range(80))
 EDIT, READ = [call("Edit", old=LONG)], [call("Read", path="a")]
@@ -19,6 +21,17 @@ def run(name, *replies, **options):
         {"trajectory_id": row["id"], "step": n, "message": says(one)} for row in DATA for n, one in enumerate(replies)
     ]
     return ae.evaluate(DATA, ae.Predictions(rows), "out", name=name, overwrite=True, **options)
+
+
+def partly_right(name, right, missing=(), **options):
+    "A run that copies the reference in the trajectories `right`, and has no replies for those in `missing`."
+    rows = [
+        {"trajectory_id": f"t{place}", "step": step, "message": says(reply if place in right else "No.")}
+        for place in range(10)
+        for step, reply in enumerate([EDIT, READ])
+        if place not in missing
+    ]
+    return ae.evaluate(DATA, ae.Predictions(rows), "out", name=name, **options)
 
 
 def text_of(path):
@@ -135,3 +148,89 @@ def test_the_explorer_by_keyboard(tmp_path):
         assert last["x"] + last["width"] <= whole["x"] + whole["width"] + 1
         shown.get_by_text("equal lines").first.click()
         expect(shown.locator("details[open]").first).to_contain_text("value_20")
+
+
+def test_the_curve_and_the_table_use_the_same_steps_when_one_run_lacks_some():
+    first, second = partly_right("step-100", range(4)), partly_right("step-200", range(2, 10))
+    partly_right("step-300", range(2), missing=range(5, 10), plot=True)
+    assert first["action_score"] < second["action_score"] and ae.recommend("out").best == "step-100"
+    [ax] = ae.plot("out").axes
+    assert list(ax.lines[0].get_ydata()) == pytest.approx([0.8, 0.6, 0.4])
+    assert "steps that all ranked runs have scored" in ax.get_title()
+    said = text_of("out/model_analysis/report.html")
+    assert "step-100 0.800" in said and "in the curve use only the steps that all ranked runs have scored" in said
+    assert "ranked runs" not in ae.plot([first, second]).axes[0].get_title()
+
+
+def test_the_curve_of_runs_with_no_step_in_common_says_so():
+    runs = partly_right("a", range(5), missing=range(5, 10)), partly_right("b", [5], missing=range(5))
+    [ax] = ae.plot(runs).axes
+    assert list(ax.lines[0].get_ydata()) == pytest.approx([1, 0.2]) and "on its own steps" in ax.get_title()
+
+
+SWEEP = "Qwen3-Coder-30B-A3B-Instruct_sft_opus-distill_lr1e-{}_bs128_seed0-checkpoint-{}"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [SWEEP.format(5, 1000), SWEEP.format(5, 2000), SWEEP.format(4, 1000)],
+        [(word * 20)[:80] for word in ("alpha_", "beta-", "Gamma")],
+        [SWEEP.format(5, 1000), "base"],
+    ],
+)
+def test_plots_are_readable_with_names_of_80_characters(names):
+    runs = [partly_right(name, range(3 * place + 1)) for place, name in enumerate(names)]
+    for kind in ("curve", "differences", "outcomes", "tools", "confusion", "scores"):
+        figure = ae.plot(runs, kind)
+        figure.draw_without_rendering()
+        (width, height), drawn, plot = figure.get_size_inches(), figure.get_tightbbox(), figure.axes[0].get_position()
+        assert plot.width > 0.5 and plot.height * height > 0.7, kind
+        assert drawn.x0 >= 0 and drawn.y0 >= 0 and drawn.x1 <= width and drawn.y1 <= height, kind
+
+
+def test_shortened_names_stay_distinct_and_keep_some_context():
+    for names in (["a-" * 20 + end for end in ("", "a", "a-", "a-a", "b-a")], ["x" * 80, "x" * 81], ["a-b", "a-c"]):
+        assert len(set(_labels(names).values())) == len(names)
+    assert list(_labels(["a-b", "a-c"]).values()) == ["a-b", "a-c"]
+    assert all("lr1e-" in label for label in _labels([SWEEP.format(rate, 1000) for rate in (4, 5)]).values())
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_the_comparison_opens_with_the_decision_and_is_readable_on_a_phone(scheme):
+    partly_right(SWEEP.format(5, 1000), range(8)), partly_right("short", range(7), plot=True)
+    with chromium(color_scheme=scheme) as page:
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(Path("out/model_analysis/report.html").resolve().as_uri())
+        expect(page.locator("p").first).to_have_text(ae.recommend("out").text)
+        assert clipped(page.locator(".ae")) == []
+        assert max(row.bounding_box()["height"] for row in page.locator("table").first.locator("tr").all()) < 130
+        light, ratio = contrast(page.locator("p").first)
+        assert light == (scheme == "light") and ratio > 7
+        light, ratio = contrast(page.locator("img").first)
+        assert light == (scheme == "light") and ratio > 7
+
+
+def test_the_explorer_in_a_narrow_dark_panel_of_a_wide_window(tmp_path):
+    run("old", [call("Bash", command="ls")], READ), run("new", [call("Edit", old="x = 1", extra=True)], READ)
+    with jupyterlab(tmp_path) as start, chromium() as page:
+        start(page, "narrow.ipynb", "import agenteval as ae\nae.explore('out/new', 'old')")
+        page.locator(".ae-browser[tabindex]").wait_for(timeout=60_000)
+        cells = page.locator(".sides tr.top").last.locator("td + td")
+        assert len({cell.bounding_box()["y"] for cell in cells.all()}) == 1
+        page.add_style_tag(content=".jp-NotebookPanel{max-width:470px!important}")
+        page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+        expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        page.set_viewport_size({"width": 1440, "height": 1400})  # JupyterLab lays its panels out again.
+        page.wait_for_function("document.querySelector('.ae-page').offsetWidth < 470")
+        assert min(cell.bounding_box()["width"] for cell in cells.all()) > 300
+        sides = cells.evaluate_all("cells => cells.map(cell => getComputedStyle(cell, ':before').content)")
+        assert sides == ['"baseline"', '"candidate"', '"reference"']
+        assert clipped(page.locator(".ae-browser")) == []
+        for part in (".ae-page h3", ".ae-page .mistake", ".ae-show-filter select"):
+            light, ratio = contrast(page.locator(part).first)
+            assert not light and ratio > 7, part
+        page.get_by_role("tab", name="Label").click()
+        assert page.locator("summary", has_text="action_validity").bounding_box()["width"] > 250
+        assert clipped(page.locator(".ae-explorer")) == []

@@ -1,6 +1,6 @@
 export default {render({model, el}) {
   el.textContent = "← → step, ↑ ↓ cause";
-  el.style.cssText = "opacity:.72;font-size:12px;line-height:32px;white-space:nowrap";
+  el.style.cssText = "opacity:.72;font-size:12px;line-height:32px;white-space:nowrap;margin:0 8px 0 2px";
   const attach = (tries) => {
     const root = el.closest(".ae-browser");
     if (!root) return tries && setTimeout(attach, 100, tries - 1);

@@ -21,7 +21,7 @@ _ENVIRONMENT = Environment(
 
 @dataclass(frozen=True)
 class View:
-    "A template file. Calling it gives safe HTML."
+    "A template file. Calling it returns escaped HTML."
 
     file: str
 
@@ -30,5 +30,5 @@ class View:
 
 # %% ../../nbs/views/02_html.ipynb #f12beaac
 def styled(body: Markup, with_style: bool = True) -> Markup:
-    "HTML in our scope. A page needs the style sheet only once."
+    "Wrap HTML so that our style sheet applies to it. A page needs the style sheet only once."
     return View("scope.html")(body=body, with_style=with_style)
