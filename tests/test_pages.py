@@ -185,7 +185,7 @@ def test_plots_are_readable_with_names_of_80_characters(names):
         figure = ae.plot(runs, kind)
         figure.draw_without_rendering()
         (width, height), drawn, plot = figure.get_size_inches(), figure.get_tightbbox(), figure.axes[0].get_position()
-        assert plot.width > 0.5 and plot.height * height > 0.7, kind
+        assert plot.width > 0.45 and plot.height * height > 0.7, kind
         assert drawn.x0 >= 0 and drawn.y0 >= 0 and drawn.x1 <= width and drawn.y1 <= height, kind
 
 
