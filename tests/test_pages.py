@@ -50,7 +50,7 @@ def test_two_clicks_from_the_verdict_to_a_failure_on_a_phone():
         page.get_by_role("link", name="calls Bash instead of Edit").click()
         expect(page.get_by_text("A sample: 2 of 10.").first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert page.locator(".sides td:last-child").first.bounding_box()["width"] > 140
+        assert page.locator(".sides td:last-child:visible").first.bounding_box()["width"] > 300
         page.get_by_role("link", name="All runs").click()
         page.get_by_role("link", name="好 #1", exact=True).click()
         expect(page.locator("h1")).to_have_text("好 #1")

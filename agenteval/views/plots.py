@@ -72,7 +72,7 @@ def _axes(rows: float) -> tuple[_Figure, Axes]:
     return figure, figure.add_subplot()
 
 # %% ../../nbs/views/04_plots.ipynb #48d4f18e
-_LABEL_WIDTH = 26
+_LABEL_WIDTH, _TITLE_WIDTH = 26, 52  # In characters.
 
 
 def _wrapped(text: str, width: int) -> str:
@@ -244,7 +244,7 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
     scale, unit = (100, " in percentage points") if in_points else (1, "")
     ax.xaxis.set_major_formatter(lambda x, _: f"{x * scale:+g}" if x else "0")
     ax.set(ylabel="", xlabel=f"difference{unit}\nwith corrected 95% confidence intervals")
-    figure.suptitle(_wrapped(title.replace("\n", ""), 64))
+    figure.suptitle(_wrapped(title.replace("\n", ""), _TITLE_WIDTH))
     return figure
 
 # %% ../../nbs/views/04_plots.ipynb #e4315c4b
@@ -297,7 +297,7 @@ def _tools(runs: Named, name: str | None) -> _Figure | None:
     if metric.is_rate:
         ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
     ax.set(xlabel="with 95% confidence intervals", ylabel="")
-    figure.suptitle(_wrapped(f"{metric.title} by the reference's tool", 64))
+    figure.suptitle(_wrapped(f"{metric.title} by the reference's tool", _TITLE_WIDTH))
     return figure
 
 # %% ../../nbs/views/04_plots.ipynb #50ff06ca
@@ -319,7 +319,9 @@ def _confusion(runs: Named, _: str | None) -> _Figure | None:
     ax.tick_params(axis="y", rotation=0)
     ax.grid(False)
     ax.set(xlabel="candidate", ylabel="reference")
-    figure.suptitle(f"{_wrapped(name, 64)}\nNumber of {'steps' if steps.index.is_unique else 'samples'} by tool called")
+    figure.suptitle(
+        f"{_wrapped(name, _TITLE_WIDTH)}\nNumber of {'steps' if steps.index.is_unique else 'samples'} by tool called"
+    )
     return figure
 
 # %% ../../nbs/views/04_plots.ipynb #3118d1dc
