@@ -62,7 +62,8 @@ def test_in_doubt_it_refuses_and_says_what_it_found():
     adapter("both", "zero"), checkpoint(Path("both")), adapter("orphan", "gone"), adapter("nameless", None)
     (checkpoint(Path("failed/actor/huggingface")).parent / "lora_adapter").mkdir()
     found = {"zero": "lora_alpha is 0", "unexported": "without its adapter", "both": "both an adapter and full"}
-    for name, words in (found | {"orphan": "no such folder", "nameless": "does not name one", "failed": "no config"}).items():
+    found |= {"orphan": "no such folder", "nameless": "does not name one", "failed": "no config"}
+    for name, words in found.items():
         with pytest.raises(ae.InputError, match=words):
             ae.Checkpoint(name).origin()
 

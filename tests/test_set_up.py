@@ -154,5 +154,5 @@ def test_tasks_are_refused_and_stopped_alike(fake_vllm):
     def unparsed(request):
         return WRITTEN.replace("Read", request["tools"][0]["function"]["name"])
 
-    with ScriptedServer(unparsed) as server, pytest.raises(ae.InputError, match="tool calls.*=True`.$"):
+    with ScriptedServer(unparsed) as server, pytest.raises(ae.InputError, match=r"tool calls.*=True`.$"):
         ae.run_task_eval(tasks, ae.agent(ae.Endpoint("m", server.url), max_steps=4), lambda task, attempt: True)

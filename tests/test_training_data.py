@@ -31,7 +31,9 @@ def calls_of(source):
 
 
 def not_learnt(said):
-    return sum(int(count.replace(",", "")) for count in re.findall(r"Steps excluded from the loss.*: (\d[\d,]*)\.", said))
+    return sum(
+        int(count.replace(",", "")) for count in re.findall(r"Steps excluded from the loss.*: (\d[\d,]*)\.", said)
+    )
 
 
 def loaded_by(to, template, *kinds):

@@ -247,7 +247,7 @@ def _match_many(
     if differing:
         name, given, expected = differing[0]
         if state and len(differing) > 1:
-            name, given, expected = min(differing, key=lambda pair: _score(*pair, state))
+            name, given, expected = min(differing, key=lambda one: _score(one[0], one[1], one[2], state))
         match.difference = _difference(_tool(name, tools), given, expected, state)
     pairs += [(None, entry[0], "missing") for column, entry in enumerate(reference) if column not in assigned.values()]
     return match
