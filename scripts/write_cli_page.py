@@ -17,7 +17,7 @@ description: Every command and flag
 | --- | --- |
 | 0 | done |
 | 1 | some requests or checkpoints failed, the server was lost, or the judge was missing. Run it again to resume |
-| 2 | bad input or usage, or `--fail_if_worse_than` cannot decide: the runs share too little, or one is unfit to rank |
+| 2 | bad input or usage, or `--fail_if_worse_than` cannot decide: the runs share too little, or one cannot be ranked |
 | 3 | a regression under `--fail_if_worse_than` |
 | 130 | interrupted. Run the same command again to resume |
 | 141 | the program that read the output stopped reading, as `head` does |

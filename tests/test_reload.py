@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import aiohttp
 import psutil
 import pytest
-from helpers import checkpoint, gone, until
+from helpers import TEMPLATE, checkpoint, gone, until
 
 import agenteval as ae
 from agenteval.pool import run_sync
@@ -87,7 +87,7 @@ def test_another_kind_of_checkpoint_is_not_reloaded(sweep, other):
     if other == "config":
         checkpoint(last, rope_theta=5)
     elif other == "template":
-        checkpoint(last, template="{{ tools }}<tool_call> ")
+        checkpoint(last, template=TEMPLATE + " ")
     elif other == "tokenizer":
         (last / "tokenizer.json").write_text("{}")
     else:

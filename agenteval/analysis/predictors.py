@@ -25,7 +25,7 @@ _LEAST_CHECKPOINTS = 4
 
 
 def rank_correlation(a: Sequence[float], b: Sequence[float]) -> Estimate:
-    "The correlation with its 95% interval. There is none of too few values, or if one side is constant."
+    "The correlation with its 95% confidence interval. It is undefined for too few values, or a constant side."
     if len(a) < _LEAST_CHECKPOINTS or len(set(a)) < 2 or len(set(b)) < 2:
         return Estimate()
     value = float(pd.Series(a).rank().corr(pd.Series(b).rank()))

@@ -265,7 +265,7 @@ class Ranking:
 
 # %% ../../nbs/analysis/11_recommend.ipynb #e7809af1
 def _excluded(runs: dict[str, Run], metric: str) -> tuple[dict[str, str], list[Veto]]:
-    "The reason for each run that is unfit or vetoed, and the vetoes."
+    "The reason for each run that is blocked or vetoed, and the vetoes."
     blocked = unfit(runs, metric)
     found = [veto for veto in clearest(vetoes(runs, metric)) if veto.run not in blocked]
     vetoed = {veto.run: " ".join(str(one.notice) for one in found if one.run == veto.run) for veto in found}
