@@ -281,7 +281,7 @@ def test_a_users_table_stays_with_the_run_and_holds_for_both_in_a_comparison(cli
     assert cli("run", "--output_dir=results", "--name=b", "--actions=mine.toml").status == 0
     assert ae.evaluate(name="b")["action_score"] == 1 and "score the same" in ae.recommend("results").text
     assert ae.evaluate(name="b", actions={})["action_score"] == 0
-    with pytest.raises(ae.InputError, match="'reed' is no kind"):
+    with pytest.raises(ae.InputError, match="'reed' is not a known kind"):
         ae.evaluate(name="b", actions={"tools": {"fetch": "reed"}})
 
 

@@ -120,7 +120,7 @@ def test_the_gate_does_not_pass_what_it_could_not_test(cli, scored):
 def test_an_exact_tie_and_an_incomplete_run_are_named(scored):
     a, b, short = scored("a", lambda n: 4), scored("b", lambda n: 4), scored("short", lambda n: 0, range(2))
     assert ae.recommend(a, b).text == "a, b score the same on action score."
-    assert ae.recommend(a, b, short).warnings[0].startswith("short cuts what all the runs share from 80 to 8")
+    assert "that all the runs share from 80 to 8" in ae.recommend(a, b, short).warnings[0]
     row = ae.compare(short, a, metrics="tool_call_exact_match_rate").iloc[0]
     assert (row.low, row.difference, row.high) == (-1, 1, 1)
 

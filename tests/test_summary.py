@@ -78,10 +78,13 @@ def test_a_comparison_that_cannot_decide_says_how_many_trajectories_it_takes():
         )
 
     few = pair(8)
-    needed = int(few.text.split("It would take about ")[1].split(".")[0])
-    assert "not statistically significant. 8 trajectories are too few" in few.text and few.tied == ["a"]
+    needed = int(few.text.split("it would take about ")[1].split(",")[0])
+    assert "not statistically significant" in few.text and ", not 8." in few.text and few.tied == ["a"]
     assert pair(needed).tied == []
-    assert "1 trajectory is too few" in pair(1).text
+    assert (
+        "too few independent trajectories to decide between the first two: it would take about 6, not 1."
+        in pair(1).text
+    )
 
 
 def test_inspect_counts_agree_on_logs_with_duplicates(cli):

@@ -66,14 +66,14 @@ def pair_notices(a: Run, b: Run) -> Iterator[Notice]:
     yield from not_compared(a, b, a.declared)
 
 # %% ../../nbs/analysis/10_compare.ipynb #af21d503
-def units_of(metric: Metric) -> tuple[str, str]:
-    "The independent unit of a metric, in the singular and the plural."
-    return ("task", "tasks") if metric.section == "tasks" else ("trajectory", "trajectories")
+def units_of(metric: Metric) -> str:
+    "What the independent units of a metric are called."
+    return "tasks" if metric.section == "tasks" else "trajectories"
 
 
 def sentence(row: dict[str, Any], metric: Metric) -> str:
     "A row of a comparison, for a person."
-    units = units_of(metric)[1]
+    units = units_of(metric)
     if row["p_value"] is None:
         return f"too few shared {units} to decide on {metric.title}: it takes at least {FEWEST}"
     sign = -1 if row["difference"] < 0 and row["verdict"] != "unclear" else 1

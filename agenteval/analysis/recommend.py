@@ -31,7 +31,7 @@ from .estimates import from_parts
 from .pairing import AlignedRuns, Mask, paired
 from .run import Run, alike
 from .veto import Veto, clearest, vetoes
-from ..errors import InputError, counted
+from ..errors import InputError
 from ..evaluator.cost import TOKENS
 from ..metric import Metric, NoSuchMetric, find_metric, number
 from ..notices import Notice, merged, notice
@@ -156,8 +156,8 @@ def _more_data(metric: Metric, runner_up: Mapping[Any, Any]) -> str:
     "`runner_up` is the comparison of the best run with the next one."
     present, estimated = int(runner_up["trajectories"]), runner_up["trajectories_needed"]
     needed, units = trajectories_to_decide(present, None if pd.isna(estimated) else int(estimated)), units_of(metric)
-    too_few = f"{counted(present, *units)} {'is' if present == 1 else 'are'} too few to decide"
-    return f"{too_few} between the first two. It would take about {needed:,}."
+    too_few = f"There are too few independent {units} to decide between the first two"
+    return f"{too_few}: it would take about {needed:,}, not {present:,}."
 
 
 def _text(metric: Metric, values: pd.DataFrame, differences: pd.DataFrame) -> str:

@@ -9,6 +9,7 @@ __all__ = ['IN_PYTHON', 'Line', 'line', 'sections', 'key_figures', 'wrapped', 'b
 
 # %% ../../nbs/views/01_text.ipynb #ddb6a413
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -246,7 +247,8 @@ def veto_lines(found: Sequence[Veto]) -> list[str]:
 def recommendation_text(choice: Ranking, new: str | None = None) -> str:
     "A recommendation for a terminal, in one screen: the first few runs, and the `new` one."
     metric, words, count = choice.declared, standing_words(choice), len(choice.values)
-    lines = [wrapped(choice.text, "", ""), *veto_lines(sorted(choice.vetoes, key=lambda veto: veto.run != new))]
+    sentences = re.split(r"(?<=\.) ", choice.text)
+    lines = [*sentences, *veto_lines(sorted(choice.vetoes, key=lambda veto: veto.run != new))]
     if not count:
         return "\n".join(lines)
     lines += ["", f"Ranking by {metric.title}, on what all the runs scored, with 95% confidence intervals"]
