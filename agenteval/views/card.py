@@ -27,6 +27,7 @@ def summary_card(summary: Summary, alone: bool = True) -> Markup:
         alone=alone,
         coverage=kind.coverage(summary),
         scores=text.sections(summary, scores),
+        headings=text.kept_headings(summary),
         remarks=[one for one in (text.history_text(summary), text.cost_text(summary)) if one],
         mistakes=text.sections(summary, mistakes),
         destructive=text.destructive_steps(summary),
