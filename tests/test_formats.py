@@ -81,7 +81,7 @@ def test_a_log_folder_with_sub_agents_other_models_and_other_files():
     assert (read.id, read.steps, read.messages[0].content, len(read.tools)) == ("session", [0], "Be brief.", 18)
     assert (helper.group, helper.metadata) == ("session", {"subagent": "1"})
     skipped = {"repeated_lines": 1, "unknown_files": 1, "other_model": 1, "other_model_steps": 1}
-    assert {one.code: one.count for one in as_notices(notes)} == skipped | {"preset_tools": 3, "subagents": 1}
+    assert {one.code: one.count for one in as_notices(notes)} == skipped | {"preset_tools": 2, "subagents": 1}
 
 
 ROWS = [trajectory(name, [call("Read", path="中")], "Done.") for name in "ab"]

@@ -10,6 +10,7 @@ from helpers import call, says, trajectory
 import agenteval as ae
 from agenteval.metric import dollars
 from agenteval.views.plots import _labels
+from agenteval.views.text import line
 
 LONG = "".join(f"value_{n} = receive(data, {n})\n" for n in range(80))
 EDIT, READ = [call("Edit", old=LONG)], [call("Read", path="a")]
@@ -97,7 +98,7 @@ def test_a_cause_is_one_row_with_one_count():
     ]
     assert "10 answers instead of calling Read" in text_of("out/a/report.html")
     assert [dollars(amount) for amount in (0.0042, 0, 12.345)] == ["$0.0042", "$0.00", "$12.35"]
-    assert ".5" not in re.search(r"call F1.*\)(.*)", repr(found))[1]
+    assert ".5" not in line(found.record.figures()["tool_call_f1"]).counts
 
 
 def test_a_dry_run_over_many_runs_has_one_example_and_the_total(cli):

@@ -47,8 +47,8 @@ def test_hundreds_of_failed_tasks_still_fit():
 @pytest.mark.parametrize(
     ("trajectories", "passes", "code", "words"),
     [
-        (5, 4, "too_few_for_baseline", "It would take about 7, and the test set has 5"),
-        (1, 4, "too_few_for_baseline", "It would take about 6, and the test set has 1"),
+        (5, 4, "too_few_for_baseline", "It would take about 7 independent trajectories, not 5"),
+        (1, 4, "too_few_for_baseline", "It would take about 6 independent trajectories, not 1"),
         (30, 4, None, "significantly higher than the trivial baseline"),
     ],
 )
@@ -67,7 +67,7 @@ def test_a_score_below_the_baseline_is_called_that_on_few_trajectories_too():
 def test_a_comparison_opens_with_the_decision(cli):
     replay("weak", 20, lambda n: 1), replay("strong", 20, lambda n: 4)
     for said in (repr(ae.recommend("results")), cli("compare", "results", "--by", "position").out):
-        assert said.startswith("strong is the best on action score: every other run is significantly worse.")
+        assert said.startswith("strong is the best on action score: every other ranked run is significantly worse.")
         assert ", the best" in said and "may be the best" not in said
 
 
@@ -85,6 +85,11 @@ def test_a_comparison_that_cannot_decide_says_how_many_trajectories_it_takes():
         "too few independent trajectories to decide between the first two: it would take about 6, not 1."
         in pair(1).text
     )
+
+
+def test_a_tie_on_few_trajectories_says_that_they_are_too_few():
+    said = ae.recommend(replay("a", 2, lambda n: 2), replay("b", 2, lambda n: 2)).text
+    assert said.startswith("a, b score the same") and "it would take about 6, not 2." in said
 
 
 def test_inspect_counts_agree_on_logs_with_duplicates(cli):

@@ -81,9 +81,8 @@ def sentence(row: dict[str, Any], metric: Metric) -> str:
     amount = number(sign * row["difference"], metric.is_rate, " points") + f" ({span(low, high, metric.is_rate)})"
     if row["verdict"] != "unclear":
         return f"{row['model_' + row['verdict']]} is better on {metric.title} by {amount}"
-    if not row["trajectories_needed"]:
+    if not (needed := row["trajectories_needed"]):
         return f"no difference was seen on {metric.title}: {amount}"
-    needed = trajectories_to_decide(row["trajectories"], row["trajectories_needed"])
     difference = (
         f"the difference on {metric.title}, {'' if amount.startswith('-') else '+'}{amount} for {row['model_b']}"
     )
@@ -97,7 +96,7 @@ def conclude_row(row: dict[str, Any], metric: Metric, adjusted: float, low: floa
     if adjusted < 0.05:
         row["verdict"] = "b" if (row["difference"] > 0) == metric.higher_is_better else "a"
     elif row["trajectories_needed"]:
-        row["trajectories_needed"] = max(row["trajectories_needed"], int(1.5 * row["trajectories"]))
+        row["trajectories_needed"] = trajectories_to_decide(row["trajectories"], row["trajectories_needed"])
     return row | {"sentence": sentence(row, metric)}
 
 # %% ../../nbs/analysis/10_compare.ipynb #fbc8b0ef

@@ -37,6 +37,7 @@ from ..metric import Metric, NoSuchMetric, find_metric, number
 from ..notices import Notice, merged, notice
 from ..records import digest
 from ..stats.best import Standing, standings
+from ..stats.rare import FEWEST
 
 # %% ../../nbs/analysis/11_recommend.ipynb #bc633cf7
 def _is_untrusted(runs: Mapping[str, Run], name: str) -> bool:
@@ -167,19 +168,20 @@ def _text(metric: Metric, values: pd.DataFrame, differences: pd.DataFrame) -> st
     if len(values) == 1:
         return f"{best} is the only run that is ranked."
     out = len(values) - len(tied) - 1
-    rest = f" {out} of the {len(values)} runs {'is' if out == 1 else 'are'} significantly worse." if out else ""
-    level = list(values["model"][values["value"] == values["value"][0]])
+    rest = f" {out} of the {len(values)} ranked runs {'is' if out == 1 else 'are'} significantly worse." if out else ""
+    level = list(values["model"][(values["value"] - values["value"][0]).abs() < 1e-12])
+    runner_up = differences.to_dict("records")[0]
     if len(level) > 1:
         near = some([name for name in tied if name not in level])
         also = f" Their lead over {near} is not statistically significant." if near else ""
-        return f"{some(level)} score the same on {metric.title}.{also}{rest}"
+        few = f" {_more_data(metric, runner_up)}" if runner_up["trajectories"] < FEWEST else ""
+        return f"{some(level)} score the same on {metric.title}.{few}{also}{rest}"
     first, second = (number(value, metric.is_rate) for value in values["value"][:2])
     if not tied:
         reason = f"It scores {first}, against {second} for {values['model'][1]}."
-        return f"{best} is the best on {metric.title}: every other run is significantly worse. {reason}"
+        return f"{best} is the best on {metric.title}: every other ranked run is significantly worse. {reason}"
     lead = f"{best} scores best on {metric.title} ({first}), but its lead over {some(tied)}"
     lead += " is not statistically significant."
-    runner_up = differences.to_dict("records")[0]
     return f"{lead} {_more_data(metric, runner_up)}{rest}" if runner_up["verdict"] == "unclear" else lead + rest
 
 # %% ../../nbs/analysis/11_recommend.ipynb #892f0f66

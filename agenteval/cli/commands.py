@@ -241,7 +241,7 @@ def tasks(flags: Namespace) -> int:
 # %% ../../nbs/cli/05_commands.ipynb #bddf5152
 def _metric_by_metric(table: pd.DataFrame) -> str:
     is_unclear = table["verdict"] == "unclear"
-    lines = list(table["sentence"][~is_unclear])
+    lines = list(table["sentence"][table["verdict"].isin(["a", "b"])])
     if is_unclear.any():
         lines.append(f"The difference is not statistically significant on {is_unclear.sum()} of {len(table)} metrics.")
     return "\n".join(bullets("Each metric, tested separately", lines))

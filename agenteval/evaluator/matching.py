@@ -38,6 +38,10 @@ class Match(msgspec.Struct, gc=False):
     difference: str = ""
 
 # %% ../../nbs/evaluator/05_matching.ipynb #365ac8cd
+def _edit_keys(arguments: Arguments) -> tuple[str, str]:
+    return ("old_string", "new_string") if "old_string" in arguments else ("old_str", "new_str")
+
+
 def _equivalent(
     rules: Equivalence, state: RepoState | None, name: str, candidate: Arguments, reference: Arguments | None
 ) -> bool:
@@ -45,7 +49,7 @@ def _equivalent(
         return False
     if same(candidate, reference):
         return True
-    old, new = ("old_string", "new_string") if "old_string" in candidate else ("old_str", "new_str")
+    old, new = _edit_keys(candidate)
     if old not in candidate or candidate[old] == reference.get(old) or "anchors" in rules.removed_for(name):
         return False
     if not all(isinstance(side.get(key), str) for side in (candidate, reference) for key in (old, new)):
@@ -74,7 +78,7 @@ def _relation(call: Call, wanted: Call) -> str:
 # %% ../../nbs/evaluator/05_matching.ipynb #0192c585
 def with_same_anchor(candidate: Arguments, reference: Arguments) -> tuple[Arguments, Arguments]:
     "Rewrite two different edits of the same place with the longer anchor. Other arguments are returned unchanged."
-    old, new = ("old_string", "new_string") if "old_string" in candidate else ("old_str", "new_str")
+    old, new = _edit_keys(candidate)
     sides = candidate, reference
     if not all(isinstance(side.get(key), str) and not side.get("replace_all") for side in sides for key in (old, new)):
         return sides

@@ -211,7 +211,7 @@ class ReplayCollector(Collector):
         self._work = Replay(name, plan.spec.concurrency, steps, trims(plan), context, function, todo)
         given = plan.spec.parse_text_calls
         self._work.reads_text = plan.manifest.parse_text_calls if given is None else given
-        if not plan.fresh:
+        if todo and not plan.fresh:
             with plan.folder.journal(plan.folder.replies_path, Reply) as replies:
                 self._work.resumes(one for one in replies if one.key in groups)
         return {key: groups[key] for key in todo}

@@ -178,13 +178,14 @@ class TaskCollector(Collector):
         self._jobs = {key: job for key, job in every.items() if job[0].id in chosen or key in stored}
         confined = not plan.spec.allow_unsandboxed_commands
         self._work = _Attempting(self.suite, self.slots, self._jobs, self.generate, confined)
-        if not plan.fresh:
-            with plan.folder.journal(plan.folder.attempts_path, StoredAttempt) as journal:
-                self._work.resumes(one for one in journal if one.key in self._jobs)
         if kept := sum(statuses.get(key) == "scored" for key in self._jobs):
             notify("work_reused", kept, run=plan.folder.name, total=len(self._jobs), what="attempts")
         done = {key for key, status in statuses.items() if status in ("scored", "passes_untouched")}
-        return {key: task.id for key, (task, _) in every.items() if task.id in chosen and key not in done}
+        todo = {key: task.id for key, (task, _) in every.items() if task.id in chosen and key not in done}
+        if todo and not plan.fresh:
+            with plan.folder.journal(plan.folder.attempts_path, StoredAttempt) as journal:
+                self._work.resumes(one for one in journal if one.key in self._jobs)
+        return todo
 
     def groups(self, plan: Plan) -> set[str]:
         return {task.id for task in self.tasks[: plan.spec.limit]}

@@ -178,7 +178,10 @@ def _faults(summary: Summary) -> Iterator[str]:
 # %% ../../nbs/views/01_text.ipynb #bfaa390b
 def warnings_of(notices: Sequence[Notice]) -> list[str]:
     "Notices as sentences. A notice that keeps the run out of rankings says so."
-    return [f"Not ranked: {one}" if one.severity == "blocking" else str(one) for one in notices]
+    return [
+        f"Not ranked{f' on {one.scorer}' if one.scorer else ''}: {one}" if one.severity == "blocking" else str(one)
+        for one in notices
+    ]
 
 
 def trust(summary: Summary) -> tuple[list[str], list[str]]:
@@ -190,14 +193,14 @@ def trust(summary: Summary) -> tuple[list[str], list[str]]:
     metrics, said = [one.metric for one in _figures(summary)], []
     if metrics and (baseline := summary.baselines.get(metrics[0].name)) and baseline.beaten:
         said.append(f"The {metrics[0].label} is significantly higher than the trivial baseline.")
-    if caveats := dict.fromkeys(word for one in metrics if one.untrusted for word in one.caveats):
-        warnings.append(f"The judge's scores are {' and '.join(caveats)}, so no recommendation rests on them.")
+    for scorer, caveats in {one.scorer: one.caveats for one in metrics if one.untrusted}.items():
+        warnings.append(f"The scores of the {scorer} judge are {' and '.join(caveats)}, so they decide no ranking.")
     if not warnings:
-        said.append("No problem was found in the data, the requests or the replies.")
+        said.append("There are no warnings about these numbers.")
     return warnings, [" ".join(said), *notes] if said else notes
 
 # %% ../../nbs/views/01_text.ipynb #d339b279
-IN_PYTHON = "ae.explore(run) shows each step. run.mistakes has the evidence, and run.metrics has every metric."
+IN_PYTHON = "ae.explore(run) shows each step in detail, and run.metrics has every metric."
 
 
 def summary_text(summary: Summary, report: Path | None = None) -> str:

@@ -42,7 +42,7 @@ _OUTCOME = [
     rate("partial_credit_mean", "partial credit", "The judge's mean score for an attempt.", column="score"),
     rate(
         "unknown_rate",
-        "judge abstained",
+        "judge cannot tell",
         "The share of attempts for which the judge gives no pass or fail.",
         column="unknown",
         higher_is_better=False,
