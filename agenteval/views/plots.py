@@ -234,7 +234,7 @@ def _differences(runs: Named, name: str | None) -> _Figure | None:
         if (choice := rank(runs, name)).differences.empty:
             return None
         table = choice.differences.assign(row=choice.differences["model_b"].map(labels))[:30]
-        title, in_points = f"{main.title}: each run minus {labels[choice.values['model'][0]]}", main.is_rate
+        title, in_points = f"{main.title}: each run minus {labels[choice.values['model'][0]]}", bool(main.is_rate)
     if (table := table.dropna(subset=["low"])).empty:
         return None
     table = table.assign(verdict=table["verdict"].map(_VERDICTS))
@@ -266,8 +266,8 @@ def _outcomes(runs: Named, _: str | None) -> _Figure | None:
         return None
     colours: dict[str, Any] = {}
     for scale, names in _OUTCOMES.items():
-        shades = sns.color_palette(scale, len(names) + 2)  # Without the two palest, which look like the background.
-        shades = shades[:-2] if scale.endswith("_r") else shades[2:]
+        palette = sns.color_palette(scale, len(names) + 2)
+        shades = palette[:-2] if scale.endswith("_r") else palette[2:]  # The two palest look like the background.
         colours |= dict(zip(map(in_words, names), shades, strict=True))
     order = [outcome for outcome in colours if outcome in set(table["outcome"])]
     figure, ax = _axes(len(runs) * (0.7 + 0.6 * _lines(labels.values())))
