@@ -116,11 +116,12 @@ def read(path="/repo/calc.py", **more):
     return call("Read", file_path=path, **more)
 
 
-def replayed(reference, candidate):
+def replayed(reference, candidate, **options):
     """A run in which the candidate replies to one step, after the file was read, and that step's page."""
     data = trajectory("t", [read()], reference, tools=CLAUDE_CODE)
     data["messages"][2]["content"] = "     1\tdef f(a, b):\n     2\t    return a - b\n     3\t    return x - b\n"
-    run = ae.evaluate([data], ae.Predictions([{"trajectory_id": "t", "step": 1, "message": says(candidate)}]))
+    replies = ae.Predictions([{"trajectory_id": "t", "step": 1, "message": says(candidate)}])
+    run = ae.evaluate([data], replies, **options)
     return run, str(Pages(run).step("t", 1))
 
 
@@ -141,6 +142,16 @@ def test_the_cause_and_the_first_difference_are_what_lowered_the_score(reference
     assert run.steps.cause[1] == cause and run["action_score"] < 1
     key, first = re.search(r"First difference.*?, in (\w+)(.*?)</div></div></div>", page, re.DOTALL).groups()
     assert f"`{key}`" in cause and re.findall("<mark>(.*?)</mark>", first) == marked
+
+
+def test_a_page_does_not_blame_an_argument_that_the_users_rules_ignore():
+    def ignore_pattern(arguments):
+        return arguments | {"pattern": "any"}
+
+    reference, candidate = [call("Grep", pattern="add", path="a")], [call("Grep", pattern="sum", path="b")]
+    assert "lowered the score, in pattern" in replayed(reference, candidate)[1]
+    _, page = replayed(reference, candidate, name="own", equivalence=ae.Equivalence(add={"Grep": [ignore_pattern]}))
+    assert "lowered the score, in pattern" not in page
 
 
 @pytest.mark.parametrize(

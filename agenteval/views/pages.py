@@ -256,7 +256,9 @@ class Pages:
             verdicts += _scores(self.baseline, other["trajectory_id"], other["step"], its_trial)
         state = RepoState(step.trajectory, self._meanings)
         state.position = step.position
-        on_top = [drawn for _, drawn in columns[-1].mistakes[:1]] or [first_of(columns, reference, tools, state)]
+        on_top = [drawn for _, drawn in columns[-1].mistakes[:1]]
+        if not on_top and not self.results.stored.manifest.equivalence:
+            on_top = [first_of(columns, reference, tools, state)]
         parts = [
             *on_top,
             _samples(self.results, step, replies),
