@@ -63,7 +63,6 @@ SLOW = """
     test_the_demo_has_a_winner_and_a_trivial_baseline_everywhere
     test_the_demos_folder_has_a_verdict_for_each_kind
     test_the_explorer_in_jupyterlab
-    test_the_trainers_own_loader_keeps_every_step_and_encodes_arguments_once
 """.split()
 
 

@@ -224,7 +224,7 @@ def test_copies_prefixes_and_forks_count_once_in_any_order(cli):
     rows.append(whole | {"id": "timed", "messages": timed})
     for order in (rows, rows[::-1]):
         said = cli("inspect", save(Path("a.jsonl"), order)).out
-        assert f"2 trajectories in 1 independent groups, {len(places) + 1} steps" in said
+        assert f"2 trajectories in 1 independent group, {len(places) + 1} steps" in said
         assert f"Duplicate trajectories, merged into another: {len(places)}." in said
     assert len(steps_of(rows[:-2], steps="last")) == len(places)
     assert len(ae.Dataset(rows, keep_copies=True)) == len(rows)
@@ -270,7 +270,7 @@ def test_a_binary_file_is_refused_with_its_start_and_what_we_read():
 def test_a_task_file_in_capitals(cli):
     Path("task.TOML").write_text('prompt = "Say 4."\nexpected = "4"')
     assert (
-        "Would run 1 tasks"
+        "Would run 1 task,"
         in cli(
             "tasks", "--suite", "task.TOML", "--served_model", "m", "--endpoint", "http://127.0.0.1:9/v1", "--dry_run"
         ).out

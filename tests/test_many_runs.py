@@ -47,8 +47,8 @@ def test_a_half_finished_run_is_named(cli):
     for name in "abc":
         ae.evaluate(DATA, lambda *_: "No.", "out", name=name)
     Path("out/b/summary.json").unlink()
-    assert "interrupted: b." in cli("compare", "--output_dir", "out").err
-    assert "interrupted: b." in Path("out/model_analysis/report.html").read_text()
+    assert "interrupted, and are left out: b." in cli("compare", "--output_dir", "out").err
+    assert "interrupted, and are left out: b." in Path("out/model_analysis/report.html").read_text()
 
 
 def test_code_checks_decide_where_the_judge_is_uncalibrated():

@@ -100,4 +100,4 @@ def test_inspect_counts_agree_on_logs_with_duplicates(cli):
     save(Path("logs/old/full.jsonl"), [{"what": "else"}])
     said = one_line(cli("inspect", "logs").out)
     assert "1 trajectory in 1 independent group, 20 steps" in said and "old/full.jsonl" in said
-    assert said.count("inferred schema") == 1 and "tool_4 and 15 more: 1." in said
+    assert said.count("inferred schema") == 1 and "tool_12 and 15 more: 1." in said
