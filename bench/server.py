@@ -20,7 +20,7 @@ async def chat(request):
     await asyncio.sleep(float(sys.argv[2]))
     served.append((started, time.perf_counter(), size))
     usage = {"prompt_tokens": size // 4, "completion_tokens": 20}  # A fixed count would look like cut histories.
-    return web.json_response(ANSWER | {"usage": usage})
+    return web.json_response(ANSWER | {"usage": usage | {"total_tokens": sum(usage.values())}})
 
 
 async def stats(_):
