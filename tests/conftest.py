@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# What `make test-quick` leaves out, to stay under 3 minutes on 2 cores: whole files, then single tests.
+# What `make test-quick` leaves out, to stay quick: whole files, then single tests.
 SLOW = """
     test_actions.py
     test_cost.py
