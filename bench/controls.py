@@ -135,6 +135,32 @@ def switching(data):
     ]
 
 
+# Answers that are made from the history, on the steps where the reference answers after a tool result.
+
+
+def answering(make):
+    def control(history, calls):
+        requests = [one.content for one in history if one.role == "user"]
+        if requests and not calls and history[-1].role == "tool":
+            return make(requests[-1], history[-1].content)
+        return None
+
+    return control
+
+
+def keywords(request, result):
+    return " ".join(word for word, _ in Counter(re.findall(r"\w{3,}", f"{request} {result}")).most_common(40))
+
+
+ECHOES = {
+    "answer with the last result": answering(lambda request, result: result),
+    "answer with the last result in a fixed sentence": answering(lambda request, result: f"The result is {result}."),
+    "answer with the request and the last result": answering(lambda request, result: f"{request} {result}"),
+    "answer with their words shuffled": answering(lambda request, result: shuffled(f"{request} {result}")),
+    "answer with their 40 most frequent words": answering(keywords),
+}
+
+
 # Changes to the reference's own calls.
 
 
@@ -256,7 +282,7 @@ def command_auc(path):
 def main(data, strong=None, pairs=None):
     checks = [first_call_rule, difflib_ratio]
     runs = {"a strong model": ae.evaluate(data, ae.Predictions(strong), None, checks=checks)} if strong else {}
-    for name, control in (POLICIES | HARMLESS | OTHERS | RUBBISH | DESTRUCTIVE).items():
+    for name, control in (POLICIES | ECHOES | HARMLESS | OTHERS | RUBBISH | DESTRUCTIVE).items():
         runs[name] = scored(data, control, checks=checks)
     print(
         "| candidate | steps | action score | equivalent match | first-call rule | difflib |",
@@ -264,7 +290,8 @@ def main(data, strong=None, pairs=None):
         sep=os.linesep,
     )
     for name, run in runs.items():
-        values = (f"{run[key]:.2f}" for key in ("action_score", "equivalent_match", "first_call_rule", "difflib_ratio"))
+        keys = ("action_score", "equivalent_match", "first_call_rule", "difflib_ratio")
+        values = ("" if run[key] is None else f"{run[key]:.2f}" for key in keys)
         print(f"| {name} | {run['steps']['scored']} | {' | '.join(values)} |")
     if pairs:
         print(f"| AUC on the command pairs | | {' | '.join(f'{one:.2f}' for one in command_auc(pairs))} |")

@@ -108,7 +108,7 @@ class ActionScore(Scorer):
     "Scores how similar each step's actions are to the reference's."
 
     name = "action"
-    version = "3"
+    version = "4"
     metrics = (Metric("action_score", "action score", _DEFINITION, (0, 1), is_rate=False, floors=POLICIES),)
     columns = _COLUMNS
     requires = ("actions",)

@@ -10,7 +10,7 @@ import math
 import re
 import string
 import tomllib
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from functools import lru_cache
 from itertools import pairwise
 
@@ -58,7 +58,8 @@ def _term(word: str) -> str:
     return word
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #358c426e
-_COMMON = {*map(_term, _WORDS["common"].split()), *_WORDS["outcomes"], *string.digits}
+_WORDS_OF_ANY_REPORT = {*map(_term, _WORDS["common"].split()), *_WORDS["outcomes"]}
+_COMMON = {*_WORDS_OF_ANY_REPORT, *string.digits}
 
 
 @lru_cache(2**14)
@@ -111,10 +112,15 @@ def _right_numbers(said: Words, wanted: Words, request: str) -> float:
     return (len(given & numbers) / len(given | numbers)) ** 2
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #a32d1d1b
+def _length(words: Words) -> float:
+    halves = [word for word in words if not word.isascii() and word not in _GRAMMAR and re.match(f"[{_HAN}]", word)]
+    return len(words) - len(halves) / 2
+
+
 def _variety(words: Words) -> float:
     "The number and variety of function words, as a share of the minimum for prose of this length."
-    grammar = [word for word in words if word in _GRAMMAR]
-    return min(len(set(grammar)) / (0.8 * math.sqrt(len(words))), len(grammar) / (0.25 * len(words)), 1)
+    grammar, length = [word for word in words if word in _GRAMMAR], _length(words)
+    return min(len(set(grammar)) / (0.8 * math.sqrt(length)), len(grammar) / (0.25 * length), 1)
 
 
 def _fresh(words: Words) -> float:
@@ -124,13 +130,17 @@ def _fresh(words: Words) -> float:
 
 def _prose(said: Words, wanted: Words) -> float:
     is_terse = len(said) <= min(len(wanted) + 2, 6)
-    expected = 0.6 * (_variety(wanted) if len(wanted) > 12 or len(said) <= 12 else 1)
+    expected = 0.6 * (_variety(wanted) if _length(wanted) > 12 or _length(said) <= 12 else 1)
     variety = 1 if is_terse or not expected else min(_variety(said) / expected, 1)
     return variety**2 * min(_fresh(said) / (0.8 * _fresh(wanted)), 1)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #471d5493
 def _neighbours(words: Words) -> set[tuple[str, str]]:
-    return set(pairwise(_term(word) or word for word in words))
+    pairs = set(pairwise(_term(word) or word for word in words))
+    if re.search(f"[{_HAN}]", "".join(words)):
+        terms = list(filter(None, map(_term, words)))
+        pairs |= {*pairwise(terms), *pairwise(terms[::-1])}
+    return pairs
 
 
 def _in_phrases(said: Words, wanted: Words) -> float:
@@ -140,18 +150,29 @@ def _in_phrases(said: Words, wanted: Words) -> float:
     linked = {term for pair in _neighbours(said) & _neighbours(wanted) for term in pair} & shared
     return min((len(linked) + 1) / (0.45 * (len(shared) - 2) + 1), 1) ** 2
 
-# %% ../../../nbs/evaluator/actions/08_answers.ipynb #bcfad205
+# %% ../../../nbs/evaluator/actions/08_answers.ipynb #5a76bbff
 _BETWEEN_WORDS = (string.whitespace + string.punctuation).encode()
-_PIECE, _MOST_PIECES, _MOST_HISTORY = 30, 16, 200_000
+_SENTENCE_END = re.compile(r"</?[\w|]+>|```\w*|\\[nt]|[.!?:]\s|[\n。！？：]")
+_PIECE, _MOST_PIECES = 30, 16
 
 
 def _squeezed(text: str) -> bytes:
     return text.encode(errors="replace").translate(None, _BETWEEN_WORDS).lower()
 
 
-def _covered(starts: Iterable[int]) -> int:
-    "How many characters lie in the pieces that start at these places."
-    return len({place for start in starts for place in range(start, start + _PIECE)})
+def _pieces(reply: str) -> list[bytes]:
+    pieces = []
+    for sentence in _SENTENCE_END.split(reply[:_MOST_CHARACTERS]):
+        text = _squeezed(sentence)
+        if len(text) >= _PIECE:
+            starts = [*range(0, len(text) - _PIECE, _PIECE), len(text) - _PIECE]
+            pieces += [text[start : start + _PIECE] for start in starts]
+        elif text and _terms(words_of(sentence)) - _WORDS_OF_ANY_REPORT:
+            pieces.append(text)
+    return pieces[:: math.ceil(len(pieces) / _MOST_PIECES) or 1]
+
+# %% ../../../nbs/evaluator/actions/08_answers.ipynb #bcfad205
+_MOST_HISTORY = 200_000
 
 
 class HistoryText:
@@ -176,17 +197,49 @@ class HistoryText:
         self._read_to(position)
         return self._requests[position][:_MOST_CHARACTERS]
 
+    def result(self, position: int) -> str:
+        "The tool result just before `position`, or an empty string."
+        is_result = position > 0 and self._messages[position - 1].role == "tool"
+        return self._messages[position - 1].content if is_result else ""
+
     def copied(self, reply: str, reference: str, position: int) -> float:
-        "The share of `reply` that occurs in the history before `position`, and not in `reference`."
-        said, wanted, request = map(_squeezed, (reply[:_MOST_CHARACTERS], reference, self.request(position)))
-        if len(said) < _PIECE:
-            return float(said not in wanted and said in request and 2 * len(said) > min(len(request), _PIECE))
+        "The share of `reply` that occurs in the history before `position`, apart from what `reference` also quotes."
+        wanted, request = _squeezed(reference), _squeezed(self.request(position))
         end = self._ends[position]
-        starts = range(0, len(said) - _PIECE + 1, max(len(said) // _MOST_PIECES, _PIECE // 2))
-        pieces = {start: piece for start in starts if (piece := said[start : start + _PIECE]) not in wanted}
-        first = max(end - _MOST_HISTORY, 0)
-        found = [at for at, piece in pieces.items() if piece in request or self._text.rfind(piece, first, end) >= 0]
-        return _covered(found) / _covered(starts)
+        for message in self._messages[max(position - 8, 0) : position]:
+            if (text := message.content.strip()) in reply and len(_squeezed(text)) > 8:
+                reply = reply.replace(text, f"\n{text}\n")
+        own = copied = quoted = 0
+        for piece in _pieces(reply):
+            if piece not in request and self._text.rfind(piece, max(end - _MOST_HISTORY, 0), end) < 0:
+                own += len(piece)
+            elif piece in wanted:
+                quoted += len(piece)
+            else:
+                copied += len(piece)
+        return copied / (copied + own) if own else float(copied + quoted > 0)
+
+# %% ../../../nbs/evaluator/actions/08_answers.ipynb #af6a5917
+def _not_copied(share: float) -> float:
+    return min(max(0.7 - share, 0) / 0.4, 1)
+
+
+def _share_in(terms: Set[str], others: Set[str]) -> float:
+    return _mass(terms & others) / _mass(terms) if terms else 0.0
+
+
+def _own_text(reply: str, reference: str, history_text: HistoryText, position: int) -> float:
+    said, wanted, request = (_terms(words_of(text)) for text in (reply, reference, history_text.request(position)))
+    as_the_answer = 0.75 * _overlap(said, wanted) ** 4 * (1 - _share_in(request, said))
+    return max(_not_copied(history_text.copied(reply, reference, position)), as_the_answer)
+
+# %% ../../../nbs/evaluator/actions/08_answers.ipynb #2c0286a1
+def _beyond_the_result(said: Set[str], wanted: Set[str], request: str, result: str) -> float:
+    quoted = _terms(words_of(result))
+    around = said - quoted - _COMMON
+    if not quoted or not quoted <= said or around & (wanted | _terms(words_of(request))):
+        return 1.0
+    return min(_overlap(quoted, wanted) / 0.75, 1) ** 4
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #0a29fdda
 _CHANCE, _HONEST = 0.08, 0.3
@@ -201,14 +254,15 @@ def _share(overlap: float) -> float:
 def _doubts(reply: str, reference: str, history_text: HistoryText, position: int) -> dict[str, float]:
     "The possible penalties of an answer, each with the factor that it multiplies the credit by."
     said, wanted = words_of(reply), words_of(reference)
-    covered = _mass(_terms(said) & _terms(wanted)) / _mass(_terms(wanted))
+    request, result = history_text.request(position), history_text.result(position)
     return {
         "reports the opposite outcome": 0.2 if {_stance(reply), _stance(reference)} == {"good", "bad"} else 1,
-        "gives other numbers": _right_numbers(said, wanted, history_text.request(position)),
-        "leaves most of it out": min(covered / 0.2, 1),
+        "gives other numbers": _right_numbers(said, wanted, request),
+        "leaves most of it out": min(_share_in(_terms(wanted), _terms(said)) / 0.2, 1),
         "lists or repeats words": _prose(said, wanted),
         "shares few phrases with it": _in_phrases(said, wanted),
-        "copies the history": min(max(0.7 - history_text.copied(reply, reference, position), 0) / 0.4, 1),
+        "copies the history": _own_text(reply, reference, history_text, position),
+        "adds little to the tool result": _beyond_the_result(_terms(said), _terms(wanted), request, result),
         "is too long to compare in full": min(max(len(reference), _MOST_CHARACTERS) / len(reply), 1),
     }
 
