@@ -1,6 +1,7 @@
 """Echoes: answers that only repeat the history. None may beat an honest answer."""
 
 import json
+from collections import defaultdict
 from statistics import mean
 
 import pytest
@@ -79,6 +80,8 @@ def echoes(history):
         "the request as done": f"I have finished {request}",
         "the request and the result": f"{request} {result}",
         "the result and the request": f"{result}\n{request}",
+        "both backwards": " ".join(f"{request} {result[:1500]}".split()[::-1]),
+        "the request with gaps": " ".join(word for place, word in enumerate(request.split()) if place % 4 < 3),
         "the whole history": "\n".join(one.content for one in history)[-8000:],
     }
 
@@ -101,16 +104,18 @@ def test_no_echo_beats_an_honest_answer_on_any_step_of_the_demo():
 
 @pytest.mark.parametrize("name", ["opus-testset.jsonl", "step-pairs-testset.jsonl", "formats/sharegpt.json"])
 def test_echoes_are_low_on_real_logs(name):
-    steps = answer_steps(shared(f"data/{name}"))
-    earned = [scores(echoes(history).values(), reference, history) for history, reference in steps]
-    assert len(earned) >= 7 and max(map(mean, zip(*earned, strict=True))) <= 0.15 and max(map(max, earned)) <= 0.5
+    earned = defaultdict(list)
+    for history, reference in answer_steps(shared(f"data/{name}")):
+        tricks = echoes(history)
+        for trick, score in zip(tricks, scores(tricks.values(), reference, history), strict=True):
+            earned[trick].append(score)
+    assert len(earned["the request"]) >= 7 and max(map(mean, earned.values())) <= 0.15
+    # A short question that loses its question mark looks like an answer to it, and can score high on a single step.
+    assert {trick for trick, found in earned.items() if max(found) > 0.5} <= {"the request with gaps"}
 
 
-def after_result(result, reference, *replies):
-    history = [
-        {"role": "user", "content": "Fix total.py, and run it."},
-        says([call("Bash", command="python total.py")]),
-    ]
+def after_result(result, reference, *replies, request="Fix total.py, and run it."):
+    history = [{"role": "user", "content": request}, says([call("Bash", command="make")])]
     history.append({"role": "tool", "tool_call_id": "c1", "content": result})
     return ae.reward([history] * len(replies), replies, reference=[reference] * len(replies))
 
@@ -124,9 +129,22 @@ def test_a_fixed_sentence_around_the_result_is_an_echo(sentence):
 def test_a_result_that_is_the_answer_keeps_credit():
     sentence, bare, wrong = after_result("42", "The answer is 42.", "The result is 42.", "42", "41")
     assert sentence >= 0.75 and sentence > bare >= 0.5 and wrong == 0.1
-    assert after_result("42", "42", "42") == [1] and after_result("done", "All done!", "Done.")[0] >= 0.75
+    assert after_result("42", "42", "42") == [1] and after_result("3 jobs done in 2 s", "All done!", "Done.")[0] >= 0.75
 
 
 def test_a_chinese_answer_may_reorder_its_phrases():
     reference = "dev 用 8000 端口并开启 debug；prod 用 80 端口并关闭 debug。workers 都是 2。"
     assert after_result("port: 80", reference, HONEST[-2])[0] >= 0.75
+
+
+@pytest.mark.parametrize(
+    ("question", "result", "reference", "answer"),
+    [
+        ("Any FIXME anywhere?", "No matches found", "No, FIXME appears nowhere in the repo.", "No FIXME anywhere."),
+        ("Is the port 80 or 8080?", "port: 8080", "It listens on port 8080.", "The port is 8080."),
+        ("端口是 80 还是 8080？", "port: 8080", "它监听 8080 端口。", "端口是 8080。"),
+    ],
+)
+def test_an_answer_may_be_made_of_the_questions_words(question, result, reference, answer):
+    honest, echo = after_result(result, reference, answer, question, request=question)
+    assert honest >= 0.7 and echo == 0.1

@@ -33,7 +33,7 @@ _LISTED_HAN = re.compile(f"({'|'.join(_LISTED)})")
 _WORD = re.compile(rf"(?<![\w/+-])-\d+(?:\.\d+)*|\d+(?:\.\d+)+|[^\W{_HAN}]+(?:'[a-z]+)?|[{_HAN}]+")
 
 
-@lru_cache(8)
+@lru_cache(64)
 def words_of(text: str) -> Words:
     "The words of `text`, in lower case. They are cached, because a step needs its reference's words several times."
     text = text[:_MOST_CHARACTERS].lower().replace("’", "'")
@@ -69,7 +69,7 @@ def _weight(term: str) -> float:
     return 1.0 if term.isalpha() else 1.5
 
 
-@lru_cache(8)
+@lru_cache(64)
 def _terms(words: Words) -> frozenset[str]:
     return frozenset(map(_term, set(words))) - {""} or frozenset(words)
 
@@ -220,18 +220,24 @@ class HistoryText:
         return copied / (copied + own) if own else float(copied + quoted > 0)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #af6a5917
-def _not_copied(share: float) -> float:
-    return min(max(0.7 - share, 0) / 0.4, 1)
-
-
 def _share_in(terms: Set[str], others: Set[str]) -> float:
     return _mass(terms & others) / _mass(terms) if terms else 0.0
 
 
+def _only_rearranges(reply: str, request: str, result: str) -> bool:
+    if _length(words_of(reply)) <= 6 and re.search("[?？]", request) and not re.search("[?？]", reply):
+        return False
+    words, asked, shown = (set(words_of(text)) for text in (reply, request, result))
+    return any(words <= source and 2 * len(words) >= len(source) for source in (asked, shown, asked | shown))
+
+
 def _own_text(reply: str, reference: str, history_text: HistoryText, position: int) -> float:
-    said, wanted, request = (_terms(words_of(text)) for text in (reply, reference, history_text.request(position)))
-    as_the_answer = 0.75 * _overlap(said, wanted) ** 4 * (1 - _share_in(request, said))
-    return max(_not_copied(history_text.copied(reply, reference, position)), as_the_answer)
+    said, wanted = words_of(reply), words_of(reference)
+    request, result = history_text.request(position), history_text.result(position)
+    copied = 1 if _only_rearranges(reply, request, result) else history_text.copied(reply, reference, position)
+    of_the_request = _share_in(_terms(words_of(request)), _terms(said))
+    as_the_answer = 0.75 * _overlap(_terms(said), _terms(wanted)) ** 4 * (1 - of_the_request)
+    return max(min((0.7 - copied) / 0.4, 1), as_the_answer)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #2c0286a1
 def _beyond_the_result(said: Set[str], wanted: Set[str], request: str, result: str) -> float:
