@@ -1577,6 +1577,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'agenteval/evaluator/table.py'),
                                            'agenteval.evaluator.table.first_samples': ( 'evaluator/table.html#first_samples',
                                                                                         'agenteval/evaluator/table.py'),
+                                           'agenteval.evaluator.table.in_batches': ( 'evaluator/table.html#in_batches',
+                                                                                     'agenteval/evaluator/table.py'),
                                            'agenteval.evaluator.table.load_table': ( 'evaluator/table.html#load_table',
                                                                                      'agenteval/evaluator/table.py'),
                                            'agenteval.evaluator.table.plain_columns': ( 'evaluator/table.html#plain_columns',

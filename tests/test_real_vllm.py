@@ -24,10 +24,20 @@ def model():
 
 
 def test_a_replay_on_a_real_server(model):
-    run = ae.evaluate(ae.Dataset(DEMO, limit=2), model, on_overflow="skip")
+    """Samples are added to a step that has some, and a request with `n` gives each of them its own tokens."""
+    with ae.serve(replace(model, temperature=1.0)) as served:
+        first = ae.evaluate(ae.Dataset(DEMO, limit=2), served, on_overflow="skip", trials=2)
+        kept = {
+            (key, trial): tokens for key, trial, tokens in first.steps[["key", "trial", "completion_tokens"]].values
+        }
+        run = ae.evaluate(ae.Dataset(DEMO, limit=2), served, on_overflow="skip", trials=4)
     steps = run.summary["steps"]
     assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
     assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")
+    scored = run.steps[run.steps["status"] == "scored"]
+    assert len(scored) == 4 * steps["scored"] and scored["completion_tokens"].between(1, 24).all()
+    assert all(kept[one.key, one.trial] == one.completion_tokens for one in scored.itertuples() if one.trial < 2)
+    assert set(scored["trial"][scored["prompt_tokens"] > 0]) == {0, 2}  # A request's prompt is counted once.
 
 
 def test_both_judges_on_a_real_server(model):

@@ -9,6 +9,7 @@ from helpers import DEMO, call, lines, save, says, trajectory, verdict
 
 import agenteval as ae
 from agenteval.evaluator import rules
+from agenteval.evaluator.table import load_table, plain_rows, save_table
 from agenteval.inference.scripted import ScriptedServer
 from agenteval.workflows.demo import example_runs
 
@@ -264,3 +265,17 @@ def test_a_label_on_step_one_thousand_never_lands_on_step_one(number):
         run = answers("x", "a", eval_type="llm_msg", judge=ae.Endpoint("judge", server.url))
     with pytest.raises(ae.InputError, match="thousands"):
         ae.calibrate(run, [{"trajectory_id": "t0", "step": number, "action_validity": 4}])
+
+
+def test_a_table_of_several_batches_is_stored_whole(tmp_path):
+    """The first batches have no reason at all, so they do not show the column's type."""
+    scores = answers([call("Read", path="a")], "many").scores
+    steps = pd.concat([scores.steps] * 300).set_axis(pd.Index([f"k{n}" for n in range(12_000)], name="key"))
+    steps["action.reason"] = pd.Series([None] * 11_999 + ["the last"], steps.index, object)
+    save_table({"step": steps}, scores.declared, tmp_path / "scores.parquet")
+    stored = load_table(tmp_path / "scores.parquet", scores.declared)["step"]
+    assert list(stored.index) == list(steps.index) and stored.dtypes.equals(steps.dtypes)
+    rows = list(plain_rows(stored[["action_score", "action.reason"]]))
+    assert len(rows) == 12_000 and rows[-2:] == [
+        {"action_score": 1, "action.reason": one} for one in (None, "the last")
+    ]

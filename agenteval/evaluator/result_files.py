@@ -14,7 +14,7 @@ import msgspec
 import pandas as pd
 
 from .rule_check import StepResult
-from .table import Frames, plain_columns, plain_rows, value_types
+from .table import Frames, in_batches, plain_columns, plain_rows, value_types
 from ..store.files import write_lines
 from ..store.manifest import Declaration
 
@@ -30,7 +30,9 @@ _OF_THE_REPLY = "status truncated trimmed prompt_tokens completion_tokens cached
 
 def _lines(table: pd.DataFrame) -> Iterator[msgspec.Struct]:
     "The rows as structs, which are faster to create than dicts and give the same JSON."
-    return map(msgspec.defstruct("Line", list(table.columns), gc=False), *plain_columns(table))
+    line = msgspec.defstruct("Line", list(table.columns), gc=False)
+    for part in in_batches(table):
+        yield from map(line, *plain_columns(part))
 
 
 def _rule_files(steps: pd.DataFrame) -> Files:
