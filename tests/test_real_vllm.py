@@ -23,7 +23,17 @@ def model():
     return ae.Checkpoint("HuggingFaceTB/SmolLM2-135M-Instruct", output_length=24, max_model_len=800, **settings)
 
 
+def assert_replayed(run):
+    steps = run.summary["steps"]
+    assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
+    assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")
+
+
 def test_a_replay_on_a_real_server(model):
+    assert_replayed(ae.evaluate(ae.Dataset(DEMO, limit=2), model, on_overflow="skip"))
+
+
+def test_trials_on_a_real_server(model):
     """Samples are added to a step that has some, and a request with `n` gives each of them its own tokens."""
     with ae.serve(replace(model, temperature=1.0)) as served:
         first = ae.evaluate(ae.Dataset(DEMO, limit=2), served, on_overflow="skip", trials=2)
@@ -31,11 +41,9 @@ def test_a_replay_on_a_real_server(model):
             (key, trial): tokens for key, trial, tokens in first.steps[["key", "trial", "completion_tokens"]].values
         }
         run = ae.evaluate(ae.Dataset(DEMO, limit=2), served, on_overflow="skip", trials=4)
-    steps = run.summary["steps"]
-    assert steps["scored"] > 0 and steps["context_overflow"] > 0 and steps["error"] == steps["missing"] == 0
-    assert run.summary["usage"]["cached_tokens"] > 0 and run.summary["versions"]["server"].startswith("vllm")
+    assert_replayed(run)
     scored = run.steps[run.steps["status"] == "scored"]
-    assert len(scored) == 4 * steps["scored"] and scored["completion_tokens"].between(1, 24).all()
+    assert len(scored) == 4 * run["steps"]["scored"] and scored["completion_tokens"].between(1, 24).all()
     assert all(kept[one.key, one.trial] == one.completion_tokens for one in scored.itertuples() if one.trial < 2)
     assert set(scored["trial"][scored["prompt_tokens"] > 0]) == {0, 2}  # A request's prompt is counted once.
 
