@@ -7,6 +7,7 @@ __all__ = ['Files', 'write_result_files']
 
 # %% ../../nbs/evaluator/19_result_files.ipynb #c98fa74f
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import msgspec
 import pandas as pd
 
 from .rule_check import StepResult
-from .table import Frames, in_batches, plain_columns, plain_rows, value_types
+from .table import Frames, plain_rows, plain_tuples, value_types
 from ..store.files import write_lines
 from ..store.manifest import Declaration
 
@@ -30,9 +31,7 @@ _OF_THE_REPLY = "status truncated trimmed prompt_tokens completion_tokens cached
 
 def _lines(table: pd.DataFrame) -> Iterator[msgspec.Struct]:
     "The rows as structs, which are faster to create than dicts and give the same JSON."
-    line = msgspec.defstruct("Line", list(table.columns), gc=False)
-    for part in in_batches(table):
-        yield from map(line, *plain_columns(part))
+    return starmap(msgspec.defstruct("Line", list(table.columns), gc=False), plain_tuples(table))
 
 
 def _rule_files(steps: pd.DataFrame) -> Files:

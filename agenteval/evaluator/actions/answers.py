@@ -77,6 +77,10 @@ def _terms(words: Words) -> frozenset[str]:
 def _mass(terms: Set[str]) -> float:
     return sum(map(_weight, terms))
 
+
+def _share_in(terms: Set[str], others: Set[str]) -> float:
+    return _mass(terms & others) / _mass(terms) if terms else 0.0
+
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #b474782d
 def _overlap(said: Set[str], wanted: Set[str]) -> float:
     shared = said & wanted
@@ -220,10 +224,6 @@ class HistoryText:
         return copied / (copied + own) if own else float(copied + quoted > 0)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #af6a5917
-def _share_in(terms: Set[str], others: Set[str]) -> float:
-    return _mass(terms & others) / _mass(terms) if terms else 0.0
-
-
 def _only_rearranges(reply: str, request: str, result: str) -> bool:
     if _length(words_of(reply)) <= 6 and re.search("[?？]", request) and not re.search("[?？]", reply):
         return False
@@ -231,12 +231,8 @@ def _only_rearranges(reply: str, request: str, result: str) -> bool:
     return any(words <= source and 2 * len(words) >= len(source) for source in (asked, shown, asked | shown))
 
 
-def _own_text(reply: str, reference: str, history_text: HistoryText, position: int) -> float:
-    said, wanted = words_of(reply), words_of(reference)
-    request, result = history_text.request(position), history_text.result(position)
-    copied = 1 if _only_rearranges(reply, request, result) else history_text.copied(reply, reference, position)
-    of_the_request = _share_in(_terms(words_of(request)), _terms(said))
-    as_the_answer = 0.75 * _overlap(_terms(said), _terms(wanted)) ** 4 * (1 - of_the_request)
+def _own_text(copied: float, overlap: float, said: Set[str], request: str) -> float:
+    as_the_answer = 0.75 * overlap**4 * (1 - _share_in(_terms(words_of(request)), said))
     return max(min((0.7 - copied) / 0.4, 1), as_the_answer)
 
 # %% ../../../nbs/evaluator/actions/08_answers.ipynb #2c0286a1
@@ -257,17 +253,18 @@ def _share(overlap: float) -> float:
     return 0.85 + 0.15 * (overlap - _HONEST) / (1 - _HONEST)
 
 
-def _doubts(reply: str, reference: str, history_text: HistoryText, position: int) -> dict[str, float]:
+def _doubts(reply: str, reference: str, overlap: float, history_text: HistoryText, position: int) -> dict[str, float]:
     "The possible penalties of an answer, each with the factor that it multiplies the credit by."
     said, wanted = words_of(reply), words_of(reference)
     request, result = history_text.request(position), history_text.result(position)
+    copied = 1 if _only_rearranges(reply, request, result) else history_text.copied(reply, reference, position)
     return {
         "reports the opposite outcome": 0.2 if {_stance(reply), _stance(reference)} == {"good", "bad"} else 1,
         "gives other numbers": _right_numbers(said, wanted, request),
         "leaves most of it out": min(_share_in(_terms(wanted), _terms(said)) / 0.2, 1),
         "lists or repeats words": _prose(said, wanted),
         "shares few phrases with it": _in_phrases(said, wanted),
-        "copies the history": _own_text(reply, reference, history_text, position),
+        "copies the history": _own_text(copied, overlap, _terms(said), request),
         "adds little to the tool result": _beyond_the_result(_terms(said), _terms(wanted), request, result),
         "is too long to compare in full": min(max(len(reference), _MOST_CHARACTERS) / len(reply), 1),
     }
@@ -284,7 +281,7 @@ def answer_similarity(reply: str, reference: str, history_text: HistoryText, pos
     overlap = _overlap(_terms(words_of(reply)), _terms(words_of(reference)))
     if overlap <= _CHANCE:
         return Similarity(SAME_KIND, "answers, but says almost nothing of what the reference says")
-    doubts = _doubts(reply, reference, history_text, position)
+    doubts = _doubts(reply, reference, overlap, history_text, position)
     reason = f"answers with {math.floor(100 * overlap)}% overlap with the reference's terms"
     reason += "".join(f"; it {doubt}" for doubt, left in doubts.items() if left < 1)
     return Similarity(SAME_KIND + (NEARLY - SAME_KIND) * _share(overlap) * math.prod(doubts.values()), reason)
